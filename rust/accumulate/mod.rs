@@ -7,5 +7,5 @@ mod visits;
 
 pub use moments::{Moments, OrdinaryMoments, Powers, ReturnMoments, Summary, VisitMoments, WeightedMoments};
 pub use predict::{Cells, Prediction, Question, Tail};
-pub use table::{Entries, Table};
+pub use table::{Entries, Layout, Table};
 pub use visits::{Counting, Marks, Tally};

@@ -136,6 +136,7 @@ pub struct WeightedMoments {
 
 impl WeightedMoments {
     /// The same sums at a `scale` that is no lower, and about another `shift`.
+    #[inline(always)]
     fn recast(&self, scale: f64, shift: f64) -> Self {
         let (factor, gap) = (Wide::shrinkage(scale - self.scale), self.shift - shift);
         let (e, de) = (self.e + gap * self.d, self.de + gap * self.dd);
@@ -145,9 +146,15 @@ impl WeightedMoments {
     }
 
     /// Makes ready for the first weight, or for one at a higher scale.
-    #[cold]
+    #[inline(always)]
     fn make_room(&mut self, scale: f64, value: f64) {
-        *self = self.recast(scale, if value.is_finite() { value } else { 0.0 });
+        let shift = if value.is_finite() { value } else { 0.0 };
+        *self = if self.is_empty() { Self { scale, shift, ..*self } } else { self.recast_seldom(scale, shift) };
+    }
+
+    #[cold]
+    fn recast_seldom(self, scale: f64, shift: f64) -> Self {
+        self.recast(scale, shift)
     }
 
     fn effective_sample_size(&self) -> f64 {
@@ -190,6 +197,7 @@ impl Moments for WeightedMoments {
         *visit = Visit { weight, value, count: visit.count + other.count };
     }
 
+    #[inline(always)]
     fn merge(&mut self, other: &Self) {
         if other.d != 0.0 && (other.scale > self.scale || self.d == 0.0) {
             self.make_room(other.scale, other.shift);

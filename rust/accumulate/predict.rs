@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Counting, Entries, Moments, Tally};
+use super::{Counting, Entries, Layout, Moments, Tally};
 use crate::error::{Place, Result};
 use crate::generate::{Block, Divisor, Lanes, Request, Source, Step};
 use crate::importance::{InputBuffers, Inputs, Recursion, Weighting};
@@ -132,14 +132,14 @@ impl<R: Recursion, M: Moments<Term = R::Term>> Job for Prediction<'_, R, M> {
     type Batch = ();
     type Part = Entries;
 
-    fn grain(&self) -> Grain {
-        self.source.grain().for_table(self.question.n_cells())
+    fn grain(&self, planned_steps: f64) -> Grain {
+        Layout::of(self.question.n_cells(), planned_steps).grain(self.source.grain())
     }
 
     fn work(&self, _: &(), chunk: Chunk, scratch: &mut Scratch<M>, watch: &mut Watch) -> Result<(Counts, Entries)> {
         let Scratch { lanes, tally, buffers } = scratch;
         let question = self.question;
-        tally.prepare(question.n_cells())?;
+        tally.prepare(Layout::of(question.n_cells(), chunk.planned_steps))?;
         let mut sink = |mut block: Block, watch: &mut Watch| {
             if !matches!(question.tail, Tail::Constant(0.0)) {
                 block.finish_cuts(question.gamma, |state| question.tail.value(state))?;

@@ -5,44 +5,83 @@ use serde::{Deserialize, Serialize};
 use super::Moments;
 use crate::error::Result;
 use crate::memory::{self, PREFETCHED};
+use crate::run::Grain;
 use crate::simd::vectorised;
 
+/// Tables of up to this many cells stay in the nearer caches.
+const SMALL: usize = 1 << 16;
+/// How many of its latest entries a list can find again.
+const RECENT: usize = 1 << 13;
+
+/// How a chunk keeps its moments.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub cells: usize,
+    /// In a list, not in a cell each. A chunk that seldom comes back to a cell of a large table
+    /// would miss the cache to fill it, and again to empty it.
+    is_list: bool,
+}
+
+impl Layout {
+    pub fn of(cells: usize, planned_steps: f64) -> Self {
+        let Grain { shares, max_steps, .. } = Grain::NATIVE;
+        Self { cells, is_list: cells > SMALL && (planned_steps as u64 / shares).min(max_steps) < 2 * cells as u64 }
+    }
+
+    /// A list should fit the cache. Otherwise a larger table needs larger chunks, as each cell touched is merged.
+    pub fn grain(self, grain: Grain) -> Grain {
+        match self.is_list {
+            true => Grain { min_steps: grain.min_steps.div_ceil(4), max_steps: grain.max_steps.min(1 << 15), ..grain },
+            false => Grain { min_steps: grain.min_steps * (self.cells as u64 / 4096).clamp(1, 8), ..grain },
+        }
+    }
+}
+
 pub struct Table<M> {
+    /// Empty while there is a list.
     cells: Vec<M>,
     touched: Vec<u32>,
+    list: Entries,
+    /// By the low bits of a cell, where in the list the latest such cell is.
+    recent: Vec<u32>,
 }
 
 impl<M> Default for Table<M> {
     fn default() -> Self {
-        Self { cells: Vec::new(), touched: Vec::new() }
+        Self { cells: Vec::new(), touched: Vec::new(), list: Entries::default(), recent: Vec::new() }
     }
 }
 
 impl<M: Moments> Table<M> {
-    /// Allocates the cells, the first time.
-    pub fn prepare(&mut self, cells: usize) -> Result<()> {
-        if self.cells.len() != cells {
-            *self = Self { cells: memory::zeros(cells)?, touched: memory::room(cells)? };
+    /// Allocates, the first time.
+    pub fn prepare(&mut self, layout: Layout) -> Result<()> {
+        let (cells, recent) = if layout.is_list { (0, RECENT) } else { (layout.cells, 0) };
+        if (self.cells.len(), self.recent.len()) != (cells, recent) {
+            (self.cells, self.touched, self.recent) = (memory::zeros(cells)?, memory::room(cells)?, vec![0; recent]);
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub fn add(&mut self, cell: usize, term: M::Term) {
-        add_all(&mut self.cells, &mut self.touched, [(cell, term)].into_iter());
-    }
-
-    #[inline(always)]
-    pub fn add_all(&mut self, visits: impl Iterator<Item = (usize, M::Term)> + Clone) {
+    pub fn add_all(&mut self, visits: impl ExactSizeIterator<Item = (usize, M::Term)> + Clone) -> Result<()> {
+        if let Some(recent) = self.recent.first_chunk_mut() {
+            return self.list.add_all::<M>(recent, visits);
+        }
         memory::prefetch_all(&self.cells, visits.clone().map(|(cell, _)| cell));
         vectorised(
             #[inline(always)]
             || add_all(&mut self.cells, &mut self.touched, visits),
         );
+        Ok(())
     }
 
     /// Takes out what has been added, and leaves the table empty.
     pub fn drain(&mut self) -> Result<Entries> {
+        if self.cells.is_empty() {
+            let (cells, moments) = (self.list.cells.len() * 9 / 8, self.list.moments.len() * 9 / 8);
+            let next = Entries { cells: memory::room(cells)?, moments: memory::room(moments)? };
+            return Ok(std::mem::replace(&mut self.list, next));
+        }
         let mut entries =
             Entries { cells: Vec::new(), moments: memory::room(self.touched.len() * size_of::<M>() / 8)? };
         if self.touched.len() > self.cells.len() / 8 {
@@ -74,7 +113,7 @@ fn add_all<M: Moments>(cells: &mut [M], touched: &mut Vec<u32>, visits: impl Ite
     }
 }
 
-/// The cells that a chunk visited, with their moments.
+/// The cells that a chunk visited, with their moments. A cell may be there several times.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Entries {
     cells: Vec<u32>,
@@ -82,6 +121,36 @@ pub struct Entries {
 }
 
 impl Entries {
+    fn add_all<M: Moments>(
+        &mut self,
+        recent: &mut [u32; RECENT],
+        visits: impl ExactSizeIterator<Item = (usize, M::Term)>,
+    ) -> Result<()> {
+        let Self { cells, moments } = self;
+        memory::reserve(cells, visits.len())?;
+        memory::reserve(moments, visits.len() * size_of::<M>() / 8)?;
+        vectorised(
+            #[inline(always)]
+            || {
+                for (cell, term) in visits {
+                    // A place left by an earlier chunk cannot hold this cell: listing it would have replaced that.
+                    let place = &mut recent[cell % RECENT];
+                    if cells.get(*place as usize) == Some(&(cell as u32)) {
+                        let width = size_of::<M>() / 8;
+                        bytemuck::cast_slice_mut::<_, M>(&mut moments[*place as usize * width..][..width])[0].add(term);
+                        continue;
+                    }
+                    let mut first = M::zeroed();
+                    first.add(term);
+                    *place = cells.len() as u32;
+                    cells.push(cell as u32);
+                    moments.extend_from_slice(bytemuck::cast_slice(&[first]));
+                }
+            },
+        );
+        Ok(())
+    }
+
     /// The cells and their moments, in groups of a size to prefetch for.
     pub fn groups<M: Moments>(&self) -> impl Iterator<Item = (&[u32], &[M])> {
         self.cells.chunks(PREFETCHED).zip(bytemuck::cast_slice(&self.moments).chunks(PREFETCHED))

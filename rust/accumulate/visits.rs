@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::{Moments, Table};
+use super::{Layout, Moments, Table};
 use crate::error::Result;
 use crate::generate::Step;
 use crate::importance::{Inputs, Recursion};
@@ -81,9 +81,9 @@ impl<M: Moments> Default for Tally<M> {
 }
 
 impl<M: Moments> Tally<M> {
-    pub fn prepare(&mut self, cells: usize) -> Result<()> {
-        self.cells = cells;
-        self.table.prepare(cells)
+    pub fn prepare(&mut self, layout: Layout) -> Result<()> {
+        self.cells = layout.cells;
+        self.table.prepare(layout)
     }
 
     /// Adds the visits of `steps` to the cells that `cell` finds from their rows.
@@ -106,11 +106,10 @@ impl<M: Moments> Tally<M> {
         if !counting.may_repeat {
             let mut recursion = recursion;
             let backward = steps.iter().enumerate().rev();
-            self.table.add_all(backward.map(
+            return self.table.add_all(backward.map(
                 #[inline(always)]
                 move |(i, &step)| (cell(step.row), recursion.back(step, i, inputs)),
             ));
-            return Ok(());
         }
         let firsts = memory::scratch(&mut self.firsts, steps.len())?;
         let (times, now) = self.marks.advance(self.cells, steps.len())?;
@@ -120,8 +119,7 @@ impl<M: Moments> Tally<M> {
             || fill_terms_and_firsts(terms, firsts, (times, now), steps, recursion, inputs, cell),
         );
         let terms = &*terms;
-        self.table.add_all(firsts[..found].iter().map(move |&i| (cell(steps[i as usize].row), terms[i as usize])));
-        Ok(())
+        self.table.add_all(firsts[..found].iter().map(move |&i| (cell(steps[i as usize].row), terms[i as usize])))
     }
 
     /// Room for the term of each of `steps`, for the caller to fill before [`Self::add_terms`].
@@ -143,8 +141,7 @@ impl<M: Moments> Tally<M> {
             let repeat = terms[repeat as usize];
             M::pool(&mut terms[first as usize], repeat);
         }
-        self.table.add_all(firsts[..n_firsts].iter().map(|&i| (cell(steps[i as usize].row), terms[i as usize])));
-        Ok(())
+        self.table.add_all(firsts[..n_firsts].iter().map(|&i| (cell(steps[i as usize].row), terms[i as usize])))
     }
 
     /// Adds the term of each episode's first step to cell 0.
@@ -159,8 +156,7 @@ impl<M: Moments> Tally<M> {
             #[inline(always)]
             || fill_first_terms(terms, steps, recursion, inputs),
         );
-        self.table.add_all(terms[1..=found].iter().map(|&term| (0, term)));
-        Ok(())
+        self.table.add_all(terms[1..=found].iter().map(|&term| (0, term)))
     }
 }
 

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Point;
 use super::walk::walk_back;
-use crate::accumulate::{Counting, Entries, Tally, VisitMoments, WeightedMoments};
+use crate::accumulate::{Counting, Entries, Layout, Tally, VisitMoments, WeightedMoments};
 use crate::error::Result;
 use crate::generate::{Block, Divisor, Greedy, Lanes, Request, Source, Step};
-use crate::importance::{Column, Inputs, Return, Weighted};
+use crate::importance::{Column, Inputs, Return, Visit, Weighted};
 use crate::memory;
 use crate::run::{Chunk, Counts, Grain, Job, Watch};
 
@@ -57,6 +57,7 @@ pub struct Scratch {
     weighted: Tally<WeightedMoments>,
     numbers: Vec<f64>,
     counted: Vec<bool>,
+    visits: Vec<(usize, Visit)>,
 }
 
 impl Trial<'_> {
@@ -71,9 +72,10 @@ impl Job for Trial<'_> {
     type Batch = Frozen;
     type Part = Findings;
 
-    fn grain(&self) -> Grain {
+    fn grain(&self, planned_steps: f64) -> Grain {
         let grain = self.source.grain();
-        Grain { min_steps: grain.min_steps.div_ceil(2), shares: 16, ..grain }
+        let laid_out = Layout::of(self.n_states * self.n_actions, planned_steps).grain(grain);
+        Grain { min_steps: laid_out.min_steps.min(grain.min_steps).div_ceil(2), shares: 24, ..laid_out }
     }
 
     fn work(
@@ -83,9 +85,10 @@ impl Job for Trial<'_> {
         scratch: &mut Scratch,
         watch: &mut Watch,
     ) -> Result<(Counts, Findings)> {
-        let Scratch { lanes, first_visits, weighted, numbers, counted } = scratch;
+        let Scratch { lanes, first_visits, weighted, numbers, counted, visits } = scratch;
         let (pairs, epsilon, by_pair) = (self.n_states * self.n_actions, frozen.epsilon, |row| row as usize);
-        if self.is_weighted() { weighted.prepare(pairs) } else { first_visits.prepare(pairs) }?;
+        let layout = Layout::of(pairs, chunk.planned_steps);
+        if self.is_weighted() { weighted.prepare(layout) } else { first_visits.prepare(layout) }?;
         let counting = Counting { every_visit: self.every_visit, may_repeat: self.source.may_repeat(), window: None };
         let mut findings =
             Findings { point: Point { episodes: chunk.episodes as f64, ..Point::default() }, ..Findings::default() };
@@ -124,13 +127,15 @@ impl Job for Trial<'_> {
                 findings.steps = (steps.to_vec(), (0..steps.len()).map(probability).collect(), counted.to_vec());
                 return Ok(());
             }
+            visits.clear();
+            memory::reserve(visits, steps.len())?;
             findings.point.used += walk_back(steps, self.gamma, probability, |i, visit| {
                 if counted[i] {
-                    weighted.table.add(steps[i].row as usize, visit);
+                    visits.push((steps[i].row as usize, visit));
                 }
                 is_greedy(i)
             }) as f64;
-            Ok(())
+            weighted.table.add_all(visits.iter().copied())
         };
         let greedy = (epsilon < 1.0).then_some(greedy);
         let steps = self.source.play(Request { chunk, needs_actions: true, greedy }, lanes, &mut sink, watch)?;

@@ -3,8 +3,8 @@
 //! One episode is a chain of dependent look-ups. So several lanes advance in turn, and their
 //! look-ups overlap. A lane that ends an episode goes straight on with another, without a branch.
 //!
-//! Each lane owes a fixed number of episodes and finishes them all, so short ones are not favoured.
-//! Whatever it plays beyond them, or beyond a cut, is dropped.
+//! Whether an episode counts is settled by the others, as it begins, and each that counts is finished:
+//! so short ones are not favoured. Whatever is played beyond the last of them, or beyond a cut, is dropped.
 
 use std::ops::Range;
 
@@ -62,24 +62,27 @@ pub(super) fn play<W: Walker>(
     watch: &mut Watch,
 ) -> Result<u64> {
     let mut stream = chunk.stream(Use::Play);
-    let mut active = chunk.episodes.div_ceil(2).min(W::LANES as u64) as usize;
-    let mut owed = [0; MAX_LANES];
-    for lane in 0..active {
-        owed[lane] = (chunk.episodes + lane as u64) / active as u64;
-        open[lane].clear();
+    let mut active = chunk.episodes.min(W::LANES as u64) as usize;
+    let mut unbegun = chunk.episodes - active as u64;
+    for (lane, steps) in open[..active].iter_mut().enumerate() {
+        steps.clear();
         walker.restart(lane, &mut stream)?;
     }
     // No burst is longer than a limit, so only an episode that began before it can reach one.
     let limit = limits.first();
     let most_rounds = limit.div_ceil(limit.div_ceil(ROUNDS));
 
-    let (mut played, mut rounds) = (0, 0);
+    let (mut played, mut taken, mut rounds) = (0, 0, 1);
     while active > 0 {
         watch.check()?;
         let longest = (0..active).max_by_key(|&lane| open[lane].len()).unwrap_or(0);
         let playing = if open[longest].len() >= LONG { longest..longest + 1 } else { 0..active };
-        // Bursts start short, so that a small request plays little that it will drop.
-        rounds = (2 * rounds as u64).max(owed[0] + 2).min(most_rounds as u64) as usize;
+        // A burst is about as long as the episodes that are left need, so that little of it is dropped.
+        let pace = (taken + 1) as f32 / (chunk.episodes - unbegun - active as u64 + 1) as f32;
+        let each = unbegun as f32 / active as f32;
+        let wanted = ((each + 0.25) * pace).min(each.max(4.0 * rounds as f32)) as usize;
+        rounds = (wanted.max(open[longest].len() / 4) + 2).min(most_rounds);
+        taken += rounds * playing.len();
         walker.advance(playing.clone(), rounds, &mut stream)?;
         for lane in playing.rev() {
             let steps = &mut open[lane];
@@ -96,7 +99,7 @@ pub(super) fn play<W: Walker>(
                 (*last, ended) = (last.cut_if(true), 1);
                 walker.restart(lane, &mut stream)?;
             }
-            let Some(whole) = nth_ending(&steps[before..], ended.min(owed[lane]), ended) else { continue };
+            let Some(whole) = nth_ending(&steps[before..], ended.min(unbegun + 1), ended) else { continue };
             let steps_taken = &mut steps[..before + whole];
             sink.take(
                 Block {
@@ -109,13 +112,12 @@ pub(super) fn play<W: Walker>(
             )?;
             played += (before + whole) as u64;
             steps.drain(..before + whole);
-            owed[lane] -= ended.min(owed[lane]);
-            if owed[lane] == 0 {
+            if ended > unbegun {
                 active -= 1;
-                owed.swap(lane, active);
                 open.swap(lane, active);
                 walker.swap(lane, active);
             }
+            unbegun = unbegun.saturating_sub(ended);
         }
     }
     Ok(played)

@@ -30,7 +30,7 @@ impl Job for Rollout<'_> {
     type Batch = ();
     type Part = Columns;
 
-    fn grain(&self) -> Grain {
+    fn grain(&self, _: f64) -> Grain {
         let grain = self.source.grain();
         Grain { max_steps: grain.max_steps.min(1 << 16), ..grain }
     }

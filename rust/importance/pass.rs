@@ -12,7 +12,7 @@ use super::{Column, InputBuffers, Ratios, Weighting, Wide};
 use crate::error::Result;
 use crate::generate::Log;
 use crate::memory;
-use crate::run::{Poller, Watch, in_order};
+use crate::run::{Crew, Poller, Watch, in_order};
 use crate::simd::level;
 
 const CHUNK_STEPS: usize = 1 << 16;
@@ -136,6 +136,7 @@ fn multiply_wide(offsets: &[i64], ratios: &[f64], mantissas: &mut [f64], scales:
 }
 
 #[derive(Clone, Default)]
+#[repr(align(128))] // or threads would share cache lines
 struct Scratch {
     inputs: InputBuffers,
     ratios: Vec<f64>,
@@ -165,7 +166,9 @@ impl Weighing<'_> {
             Ok(part)
         };
         let (mut scratches, done) = (vec![Scratch::default(); self.threads.min(chunks.len())], poller.done);
-        in_order(chunks.len() as u64, &mut scratches, poller, work, |part| merge(part).map(|()| done))
+        in_order(chunks.len() as u64, &mut scratches, &mut Crew::default(), poller, work, |part| {
+            merge(part).map(|()| done)
+        })
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use rand_distr::{Binomial, Distribution};
 
 use crate::error::Result;
 use crate::random::{Draws, GROUP, Stream};
-use crate::run::{Poller, Watch, in_order};
+use crate::run::{Crew, Poller, Watch, in_order};
 use crate::simd::vectorised;
 
 const BLOCK: usize = 1024;
@@ -67,7 +67,7 @@ pub fn resampled_sums(
         *done += (totals.len() / records.width) as u64;
         Ok(*done)
     };
-    in_order(tasks.len() as u64, &mut vec![(); threads.min(tasks.len())], poller, work, merge)
+    in_order(tasks.len() as u64, &mut vec![(); threads.min(tasks.len())], &mut Crew::default(), poller, work, merge)
 }
 
 impl Records<'_> {

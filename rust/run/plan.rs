@@ -43,11 +43,6 @@ pub struct Grain {
 impl Grain {
     /// For steps that take nanoseconds.
     pub const NATIVE: Self = Self { pilot: 32, min_steps: 1 << 15, max_steps: 1 << 21, shares: 48 };
-
-    /// Larger chunks for a larger table, since each cell that a chunk touches has to be merged.
-    pub fn for_table(self, cells: usize) -> Self {
-        Self { min_steps: self.min_steps * (cells as u64 / 4096).clamp(1, 8), ..self }
-    }
 }
 
 /// Some episodes, cut into chunks of `size`.
@@ -62,11 +57,18 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(seed: u64, first_chunk: u64, episodes: std::ops::Range<u64>, pace: f64, grain: Grain) -> Self {
+    pub fn new(
+        seed: u64,
+        first_chunk: u64,
+        episodes: std::ops::Range<u64>,
+        pace: f64,
+        grain: impl Fn(f64) -> Grain,
+    ) -> Self {
         let (first_episode, episodes) = (episodes.start, episodes.end - episodes.start);
+        let grain = grain(episodes as f64 * pace);
         let fitting = |steps: u64| (steps as f64 / pace).ceil() as u64;
         let size = (episodes / grain.shares).max(fitting(grain.min_steps)).min(fitting(grain.max_steps));
-        let chunks = (episodes / size.max(grain.pilot)).max(1);
+        let chunks = ((episodes / size.max(grain.pilot)) & !1).max(1); // an odd one out would run alone
         Self { seed, first_chunk, first_episode, episodes, size: episodes.div_ceil(chunks).max(1), pace }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Chunk, Counts, Grain, Host, Plan, Poller, Watch, in_order};
+use super::{Chunk, Counts, Crew, Grain, Host, Plan, Poller, Watch, in_order};
 use crate::error::{Error, Result};
 
 /// Work that can be done a chunk at a time.
@@ -16,7 +16,8 @@ pub trait Job: Sync {
     type Batch: Sync + Serialize + DeserializeOwned;
     type Part: Send + Serialize + DeserializeOwned;
 
-    fn grain(&self) -> Grain;
+    /// For a run of about this many steps.
+    fn grain(&self, planned_steps: f64) -> Grain;
 
     fn work(
         &self,
@@ -30,19 +31,34 @@ pub trait Job: Sync {
 pub struct Runner<'a, J: Job> {
     job: &'a J,
     seed: u64,
-    threads: usize,
+    pub threads: usize,
+    pub crew: Crew,
     poller: Poller<'a>,
-    scratches: Vec<J::Scratch>,
+    scratches: Vec<Apart<J::Scratch>>,
     /// The mean length of recent episodes, once there are any.
     pace: Option<f64>,
     pub counts: &'a mut Counts,
 }
 
+/// Keeps one thread's writes off the cache lines of the next.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
 impl<'a, J: Job> Runner<'a, J> {
     /// Carries on from `counts`, which it keeps up to date with the parts that have been merged.
     pub fn new(job: &'a J, seed: u64, counts: &'a mut Counts, threads: usize, host: &'a dyn Host) -> Self {
         let pace = (counts.episodes > 0).then(|| counts.pace());
-        Self { job, seed, threads, poller: Poller::new(host), scratches: Vec::new(), pace, counts }
+        Self {
+            job,
+            seed,
+            threads,
+            crew: Crew::default(),
+            poller: Poller::new(host),
+            scratches: Vec::new(),
+            pace,
+            counts,
+        }
     }
 
     pub fn run(
@@ -51,9 +67,10 @@ impl<'a, J: Job> Runner<'a, J> {
         episodes: u64,
         mut merge: impl FnMut(J::Part) -> Result<()> + Send,
     ) -> Result<()> {
-        let pilot = if self.pace.is_none() { episodes.min(self.job.grain().pilot) } else { 0 };
+        let pilot = if self.pace.is_none() { episodes.min(self.job.grain(0.0).pilot) } else { 0 };
         for episodes in [0..pilot, pilot..episodes].into_iter().filter(|episodes| !episodes.is_empty()) {
-            let plan = Plan::new(self.seed, self.counts.chunks, episodes, self.pace.unwrap_or(1.0), self.job.grain());
+            let pace = self.pace.unwrap_or(1.0);
+            let plan = Plan::new(self.seed, self.counts.chunks, episodes, pace, |steps| self.job.grain(steps));
             let mut done = Counts::default();
             let mut receive = |(counts, part): (Counts, J::Part)| {
                 merge(part)?;
@@ -66,10 +83,17 @@ impl<'a, J: Job> Runner<'a, J> {
             } else {
                 let threads = self.threads.min(plan.chunks() as usize);
                 self.scratches.resize_with(threads.max(self.scratches.len()), Default::default);
-                let work = |scratch: &mut _, number, watch: &mut Watch| {
+                let work = |Apart(scratch): &mut _, number, watch: &mut Watch| {
                     self.job.work(batch, plan.chunk(number), scratch, watch)
                 };
-                in_order(plan.chunks(), &mut self.scratches[..threads], &mut self.poller, work, receive)?;
+                in_order(
+                    plan.chunks(),
+                    &mut self.scratches[..threads],
+                    &mut self.crew,
+                    &mut self.poller,
+                    work,
+                    receive,
+                )?;
             }
             self.pace = Some(done.pace());
             self.poller.done = self.counts.episodes;
@@ -89,7 +113,14 @@ pub fn serve<J: Job>(job: &J, order: &[u8], chunks: Range<u64>, host: &dyn Host)
         results.push(result);
         Ok(0)
     };
-    in_order(chunks.end - chunks.start, &mut [J::Scratch::default()], &mut Poller::new(host), work, keep)?;
+    in_order(
+        chunks.end - chunks.start,
+        &mut [J::Scratch::default()],
+        &mut Crew::default(),
+        &mut Poller::new(host),
+        work,
+        keep,
+    )?;
     Ok(results)
 }
 

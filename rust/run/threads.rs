@@ -1,10 +1,11 @@
-//! Numbered tasks on scoped threads. None outlives its call, so a forked child inherits no pool.
+//! Numbered tasks on several threads, merged in order.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
+use super::crew::{Crew, lock, soon};
 use super::watch::{POLL_INTERVAL, Poller, Watch};
 use crate::error::{Error, Result};
 
@@ -15,28 +16,33 @@ use crate::error::{Error, Result};
 pub fn in_order<S: Send, T: Send>(
     count: u64,
     scratches: &mut [S],
+    crew: &mut Crew,
     poller: &mut Poller,
     work: impl Fn(&mut S, u64, &mut Watch) -> Result<T> + Sync,
-    merge: impl FnMut(T) -> Result<u64> + Send,
+    mut merge: impl FnMut(T) -> Result<u64> + Send,
 ) -> Result<()> {
     let Some((own, others)) = scratches.split_first_mut() else { return Ok(()) };
+    if others.is_empty() {
+        let mut watch = Watch { stop: &AtomicBool::new(false), poller: Some(poller) };
+        return (0..count).try_for_each(|task| {
+            watch.check()?;
+            let done = merge(work(own, task, &mut watch)?)?;
+            watch.report(done);
+            Ok(())
+        });
+    }
     let queue = Queue {
         count,
         lead: 8 * others.len() as u64,
         next: AtomicU64::new(0),
+        merged: AtomicU64::new(0),
         done: AtomicU64::new(poller.done),
         stop: AtomicBool::new(false),
-        state: Mutex::new(State { merged: 0, waiting: BTreeMap::new(), error: None }),
+        state: Mutex::new(State { waiting: BTreeMap::new(), error: None }),
         advanced: Condvar::new(),
         merge: Mutex::new(merge),
     };
-    thread::scope(|scope| {
-        for scratch in others {
-            // If the system has no thread to give, those that are running take its share.
-            let _ = thread::Builder::new().spawn_scoped(scope, || queue.work(scratch, None, &work));
-        }
-        queue.work(own, Some(poller), &work);
-    });
+    crew.share(others.iter_mut(), |scratch| queue.work(scratch, None, &work), || queue.work(own, Some(poller), &work));
     queue.state.into_inner().unwrap_or_else(PoisonError::into_inner).error.map_or(Ok(()), Err)
 }
 
@@ -45,6 +51,8 @@ struct Queue<T, M> {
     /// How far tasks may run ahead of the merging, which bounds the results held.
     lead: u64,
     next: AtomicU64,
+    /// Changes only while `state` is locked.
+    merged: AtomicU64,
     done: AtomicU64,
     stop: AtomicBool,
     state: Mutex<State<T>>,
@@ -53,13 +61,8 @@ struct Queue<T, M> {
 }
 
 struct State<T> {
-    merged: u64,
     waiting: BTreeMap<u64, T>,
     error: Option<Error>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<T, M: FnMut(T) -> Result<u64>> Queue<T, M> {
@@ -93,15 +96,12 @@ impl<T, M: FnMut(T) -> Result<u64>> Queue<T, M> {
 
     fn await_merged(&self, tasks: u64, watch: &mut Watch) -> Result<()> {
         loop {
-            if let Some(poller) = &mut watch.poller {
-                poller.done = self.done.load(Relaxed);
-            }
-            let state = lock(&self.state);
-            if state.merged >= tasks {
-                drop(state);
+            watch.report(self.done.load(Relaxed));
+            if soon(|| (self.merged.load(Relaxed) >= tasks).then_some(())).is_some() {
                 return if tasks == self.count { Ok(()) } else { watch.check() };
             }
-            drop(self.advanced.wait_timeout(state, POLL_INTERVAL));
+            let is_behind = |_: &mut _| self.merged.load(Relaxed) < tasks && !self.stop.load(Relaxed);
+            drop(self.advanced.wait_timeout_while(lock(&self.state), POLL_INTERVAL, is_behind));
             watch.check()?;
         }
     }
@@ -111,15 +111,13 @@ impl<T, M: FnMut(T) -> Result<u64>> Queue<T, M> {
         let mut state = lock(&self.state);
         state.waiting.insert(task, result);
         loop {
-            let turn = state.merged;
+            let turn = self.merged.load(Relaxed);
             let Some(result) = state.waiting.remove(&turn) else { return Ok(()) };
             drop(state);
             self.done.store(lock(&self.merge)(result)?, Relaxed);
             state = lock(&self.state);
-            state.merged += 1;
-            if self.lead > 0 {
-                self.advanced.notify_all();
-            }
+            self.merged.store(turn + 1, Relaxed);
+            self.advanced.notify_all();
         }
     }
 }

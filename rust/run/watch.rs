@@ -57,6 +57,11 @@ impl Watch<'_, '_> {
         self.poller.as_mut().map_or(Ok(()), |poller| poller.poll())
     }
 
+    /// Notes the amount done, for the next poll.
+    pub(super) fn report(&mut self, done: u64) {
+        self.poller.iter_mut().for_each(|poller| poller.done = done);
+    }
+
     #[inline(always)]
     pub fn check_flag(&self) -> Result<()> {
         if self.stop.load(Relaxed) { Err(Error::Stopped) } else { Ok(()) }

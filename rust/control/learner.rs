@@ -1,5 +1,6 @@
 //! The working estimates of Q, and the greedy policy that follows them.
 
+use super::greedy::{Rule, Stale};
 use super::trial::{Findings, Frozen};
 use super::walk::walk_back;
 use super::{Point, Trial};
@@ -7,11 +8,14 @@ use crate::accumulate::{Entries, Moments, VisitMoments, WeightedMoments};
 use crate::error::Result;
 use crate::generate::Divisor;
 use crate::importance::Wide;
-use crate::memory::{PREFETCHED, prefetch_all};
-use crate::run::Runner;
+use crate::memory::prefetch_all;
+use crate::run::{Counts, Runner};
 
-/// By default a batch is this fraction of the episodes so far.
-const GROWTH: u64 = 64;
+/// 1/64 of the episodes so far. While there are more pairs than visits to go round, improving
+/// so often would teach nothing more: so a batch also has an eighth of the pairs or steps, whichever are fewer.
+fn default_batch(counts: Counts, pairs: usize) -> u64 {
+    (counts.episodes / 64).max((counts.steps.min(pairs as u64) as f64 / counts.pace()) as u64 / 8)
+}
 
 pub struct Schedule<'a> {
     pub episodes: u64,
@@ -42,14 +46,13 @@ pub struct Learner<'a> {
 impl Learner<'_> {
     /// After an error or interruption, the learner holds what the finished chunks taught it.
     pub fn learn(&mut self, trial: &Trial, schedule: &Schedule, runner: &mut Runner<Trial>) -> Result<()> {
-        let mut frozen =
-            Frozen { greedy: vec![0; trial.n_states], values: vec![[0.0; 2]; trial.n_states], epsilon: 0.0 };
-        (0..trial.n_states).for_each(|state| self.freeze(state, &mut frozen));
-        let mut stale = Stale { words: vec![0; trial.n_states.div_ceil(64)], used: Vec::new() };
+        let (rule, actions) = self.rule();
+        let (greedy, values) = actions.iter().enumerate().map(|(state, &action)| rule.freeze(state, action)).unzip();
+        let (mut frozen, mut stale) = (Frozen { greedy, values, epsilon: 0.0 }, Stale::new(trial.n_states));
         let last = runner.counts.episodes + schedule.episodes;
         while runner.counts.episodes < last {
             let played = runner.counts.episodes;
-            let batch = schedule.batch.unwrap_or(played / GROWTH).clamp(1, last - played);
+            let batch = schedule.batch.unwrap_or(default_batch(*runner.counts, self.q.len())).clamp(1, last - played);
             let recency = (played as f64 + (batch + 1) as f64 / 2.0).powf(schedule.recency);
             frozen.epsilon = (schedule.epsilon)(played + 1)?;
             let mut point = Point::default();
@@ -58,16 +61,8 @@ impl Learner<'_> {
                 point.used += self.absorb(trial, &findings, recency, &mut stale) as f64;
                 Ok(())
             });
-            for states in stale.take().chunks(PREFETCHED) {
-                prefetch_all(self.q, states.iter().map(|state| state * self.n_actions));
-                prefetch_all(&frozen.values, states.iter().copied());
-                for &state in states {
-                    self.improve(state);
-                    let before = frozen.greedy[state];
-                    self.freeze(state, &mut frozen);
-                    point.changes += f64::from(frozen.greedy[state] != before);
-                }
-            }
+            let (rule, actions) = self.rule();
+            point.changes += stale.refresh(rule, actions, &mut frozen, &mut runner.crew, runner.threads) as f64;
             self.history[Point::index(runner.counts.episodes)].add(point);
             outcome?;
         }
@@ -90,7 +85,9 @@ impl Learner<'_> {
                 if counted[i] {
                     self.update(pair, visit.value, visit.weight * recency);
                     stale.insert(pair / self.n_actions);
-                    self.improve(pair / self.n_actions);
+                    let (rule, actions) = self.rule();
+                    let state = pair / rule.n_actions;
+                    rule.improve(state, &mut actions[state]);
                 }
                 self.greedy[pair / self.n_actions] as usize == pair % self.n_actions
             },
@@ -118,52 +115,7 @@ impl Learner<'_> {
         self.q[pair] += (value - self.q[pair]) * weight.over(self.weights[pair]);
     }
 
-    /// The one greedy rule: the action stays unless another is better by more than rounding, and of
-    /// several such the first from the favourite wins.
-    fn improve(&mut self, state: usize) {
-        let q = &self.q[state * self.n_actions..][..self.n_actions];
-        let best = q.iter().fold(f64::NEG_INFINITY, |best, &q| if q > best { q } else { best });
-        let is_best = |&action: &usize| q[action] >= best - 1e-12 * best.abs();
-        if !is_best(&(self.greedy[state] as usize)) {
-            let favourite = self.favourite[state] as usize;
-            self.greedy[state] = (favourite..self.n_actions).chain(0..favourite).find(is_best).unwrap_or(0) as u32;
-        }
-    }
-
-    fn freeze(&self, state: usize, frozen: &mut Frozen) {
-        let first = state * self.n_actions;
-        let allowed = self.q[first..][..self.n_actions].iter().filter(|q| q.is_finite());
-        let (sum, count) = allowed.fold((0.0, 0.0), |(sum, count), q| (sum + q, count + 1.0));
-        frozen.greedy[state] = first as u32 + self.greedy[state];
-        frozen.values[state] =
-            if count > 0.0 { [self.q[frozen.greedy[state] as usize], sum / count] } else { [0.0; 2] };
-    }
-}
-
-/// The states whose Q has changed since the policy was last improved: one bit each, so that they
-/// stay in the cache and come out in order, and a list of the words that have any.
-struct Stale {
-    words: Vec<u64>,
-    used: Vec<usize>,
-}
-
-impl Stale {
-    fn insert(&mut self, state: usize) {
-        if self.words[state / 64] == 0 {
-            self.used.push(state / 64);
-        }
-        self.words[state / 64] |= 1 << (state % 64);
-    }
-
-    fn take(&mut self) -> Vec<usize> {
-        let mut states = Vec::new();
-        self.used.sort_unstable();
-        for word in self.used.drain(..) {
-            while self.words[word] != 0 {
-                states.push(64 * word + self.words[word].trailing_zeros() as usize);
-                self.words[word] &= self.words[word] - 1;
-            }
-        }
-        states
+    fn rule(&mut self) -> (Rule<'_>, &mut [u32]) {
+        (Rule { n_actions: self.n_actions, q: self.q, favourite: self.favourite }, self.greedy)
     }
 }

@@ -1,5 +1,6 @@
 //! Monte Carlo control: play a batch under a frozen policy, update Q, make the policy greedy.
 
+mod greedy;
 mod history;
 mod learner;
 mod trial;

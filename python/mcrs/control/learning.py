@@ -39,7 +39,7 @@ def _play(env: Environment, policy: Policy, settings: Settings) -> Play:
 
 
 def learn_in_batches(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> None:
-    explorer = settings.behavior or Policy.uniform(env)
+    explorer = settings.behavior or env._explorer
     behavior = ("pair", explorer.probabilities.ravel()) if settings.method == "off_policy" else None
     step_by_step = behavior is not None and settings.batch == 1
     trial = Trial(
@@ -69,7 +69,7 @@ def learn_in_batches(env: Environment, settings: Settings, memory: Memory, episo
             epsilon,
         )
     if settings.behavior is not None:
-        check_support(Policy.uniform(env), explorer, memory.tried.any(axis=1))
+        check_support(env._explorer, explorer, memory.tried.any(axis=1))
 
 
 def sweep_log(stream: Stream, settings: Settings, memory: Memory, run: Run) -> bool:
@@ -117,7 +117,7 @@ def iterate_policy(env: Environment, settings: Settings, memory: Memory, episode
     assert settings.batch is not None
     every_visit = settings.visits == "every"
     trial = Trial(env.n_states, env.n_actions, settings.gamma, every_visit, None, False, settings.batch, 0.0)
-    task = partial(_native.learn, _play(env, Policy.uniform(env), settings), trial)
+    task = partial(_native.learn, _play(env, env._explorer, settings), trial)
     for before in range(0, episodes, settings.batch):
         evaluation, moments = memory.afresh(), _empty_moments(memory, "wis" if every_visit else "return")
         # With nothing to go on, the uniform policy tells far more than an arbitrary deterministic one.

@@ -183,12 +183,12 @@ def _simulate(
     first = env._start(start, None, explores and start is None)
     if explores and first is not None and not first.by_pair:
         pairs = np.zeros(env.allowed.shape)
-        pairs[first.cells] = Policy.uniform(env).probabilities[first.cells] * first.probabilities[:, None]
+        pairs[first.cells] = env._explorer.probabilities[first.cells] * first.probabilities[:, None]
         first = env._distribution(pairs)
     table = None if behavior is None else as_policy(behavior, env, "behavior")
     if table is not None and (reached := env._reached(table, first)) is not None:
         env._check_defined(table, first)
-        check_support(Policy.uniform(env), table, reached)
+        check_support(env._explorer, table, reached)
     settings = Settings(
         method,
         gamma,
@@ -223,14 +223,12 @@ def _default_max_steps(env: Environment, gamma: float) -> int:
 def _memory(space: Environment | Episodes, allowed: Flags, initial: Any, seed: int) -> Memory:
     """`initial` is Q if it is a number or an (S, A) table, and otherwise a policy."""
     if initial is None or isinstance(initial, numbers.Real):
-        return Memory.blank(
-            allowed, np.full(allowed.shape, 0.0 if initial is None else number("initial", initial)), None, seed
-        )
+        return Memory.blank(allowed, 0.0 if initial is None else number("initial", initial), None, seed)
     if isinstance(initial, Values) or (
         isinstance(initial, (list, tuple, np.ndarray)) and floats("initial", initial).ndim == 2
     ):
         return Memory.blank(allowed, _initial_q(space, allowed, initial), None, seed)
-    return Memory.blank(allowed, np.zeros(allowed.shape), as_policy(initial, space, "initial"), seed)
+    return Memory.blank(allowed, 0.0, as_policy(initial, space, "initial"), seed)
 
 
 def _initial_q(space: Space, allowed: Flags, initial: Any) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mcrs import _native
-from mcrs.arguments import Floats, Ints, frozen, whole
+from mcrs.arguments import Floats, Ints, frozen, number, whole
 from mcrs.control.learning import iterate_policy, learn_in_batches, sweep_log
 from mcrs.control.state import Memory, Settings
 from mcrs.policy import Policy
@@ -63,13 +64,20 @@ class Control(Result):
 
     policy: Policy
     """Greedy and deterministic."""
-    behavior: Policy | None
-    """The soft policy last played; `None` for a log that only has its probabilities."""
+    _behavior: Policy | float | None
+    """A number is the ε of an ε-greedy policy."""
     settled: bool | None
     """On a log, whether the sweeps came to rest."""
     _settings: Settings
     _memory: Memory
     _env: Environment | None
+
+    @cached_property
+    def behavior(self) -> Policy | None:
+        """The soft policy last played; `None` for a log that only has its probabilities."""
+        if isinstance(self._behavior, Policy | None):
+            return self._behavior
+        return Policy._choosing(self.policy, self._memory.greedy).soften(self._behavior)
 
     @property
     def q(self) -> Floats:
@@ -178,7 +186,7 @@ def learn(env: Environment, settings: Settings, memory: Memory, episodes: int, r
         elif settings.gamma == 1 and surveyed and memory.history[:, 2].any():
             actions = _ending(_survey(env, settings, memory, actions), memory, actions)
         epsilon = settings.epsilon(int(memory.counts[0])) if callable(settings.epsilon) else settings.epsilon
-        behavior = settings.behavior or Policy._choosing(env, memory.greedy).soften(epsilon or 0.0)
+        behavior = settings.behavior or number("epsilon", epsilon or 0.0, 0, 1)
         return Control(Policy._choosing(env, actions), behavior, None, settings, memory, env)
 
     run.offset, run.total = -int(memory.counts[0]), episodes

@@ -49,23 +49,17 @@ class Memory:
     """Whether `greedy` is more than the seed's choice among ties."""
 
     @staticmethod
-    def blank(allowed: Flags, q: Floats, policy: Policy | None, seed: int) -> Memory:
-        q = np.where(allowed, q, -np.inf)
-        lots = np.random.default_rng(seed).random(q.shape)
-        favourite = (lots * allowed).argmax(axis=1)
-        scores = q if policy is None else np.where(allowed, policy.probabilities, -1)
-        greedy = (lots * (scores == scores.max(axis=1, keepdims=True))).argmax(axis=1)
-        informed = policy is not None or bool((np.where(allowed, q, np.inf).min(axis=1) < q.max(axis=1)).any())
+    def blank(allowed: Flags, q: Floats | float, policy: Policy | None, seed: int) -> Memory:
+        rng, is_flat = np.random.default_rng(seed), policy is None and np.ndim(q) == 0
+        q, favourite = np.where(allowed, q, -np.inf), _draw_actions(allowed, rng)
+        greedy, informed = favourite.copy(), False
+        if not is_flat:
+            scores = q if policy is None else np.where(allowed, policy.probabilities, -1)
+            best = scores == scores.max(axis=1, keepdims=True)
+            greedy = np.where(best[np.arange(len(q)), favourite], favourite, _draw_actions(best, rng))
+            informed = policy is not None or bool((allowed & ~best).any())
         history = np.zeros((_native.HISTORY_POINTS, 5))
-        return Memory(
-            q,
-            np.zeros((*q.shape, 2)),
-            greedy.astype(np.uint32),
-            favourite.astype(np.uint32),
-            history,
-            new_counts(),
-            informed,
-        )
+        return Memory(q, np.zeros((*q.shape, 2)), greedy, favourite, history, new_counts(), informed)
 
     @property
     def tried(self) -> Flags:
@@ -85,9 +79,21 @@ class Memory:
 
     def tried_actions(self) -> NDArray[np.int64]:
         """The greedy actions, with the best tried one in place of any that is untried."""
-        tried = self.tried
-        stays = tried[np.arange(len(tried)), self.greedy] | ~tried.any(axis=1)
-        return np.where(stays, self.greedy, np.where(tried, self.q, -np.inf).argmax(axis=1))
+        actions = self.greedy.astype(np.int64)
+        states = np.flatnonzero(self.weights[np.arange(len(actions)), actions, 0] == 0)
+        tried = self.weights[states, :, 0] > 0
+        best = np.where(tried, self.q[states], -np.inf).argmax(axis=1)
+        actions[states] = np.where(tried[np.arange(len(best)), best], best, actions[states])
+        return actions
+
+
+def _draw_actions(among: Flags, rng: np.random.Generator) -> NDArray[np.uint32]:
+    """For each state, any of its flagged actions alike."""
+    actions = rng.integers(among.shape[1], size=len(among), dtype=np.uint32)
+    if not among.all():
+        missed = np.flatnonzero(~among[np.arange(len(among)), actions])
+        actions[missed] = (rng.random((len(missed), among.shape[1])) * among[missed]).argmax(axis=1)
+    return actions
 
 
 class Learner(NamedTuple):

@@ -78,6 +78,8 @@ def _check_control(control: Control) -> None:
         _expect((allowed[np.arange(shape[0]), actions] | ~allowed.any(axis=1)).all(), "actions")
     if (start := settings.start) is not None:
         _expect(np.ravel(allowed if start.by_pair else allowed.any(axis=1))[start.cells].all(), "starts")
+    if not isinstance(control._behavior, Policy | None):
+        number("epsilon", control._behavior, 0, 1)
     _expect(
         settings.behavior is None
         or (isinstance(settings.behavior, Policy) and settings.behavior.probabilities.shape == shape),

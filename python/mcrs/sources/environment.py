@@ -194,6 +194,13 @@ class Environment(abc.ABC):
         pairs = self.allowed & self._live[:, None]
         return self._distribution(pairs / np.count_nonzero(pairs))
 
+    @cached_property
+    def _explorer(self) -> Policy:
+        """The uniform policy, which control plays in every call."""
+        from mcrs.policy import Policy
+
+        return Policy.uniform(self)
+
     def _limit(self, time_limit: int | Default | None) -> int | None:
         return self.time_limit if time_limit is DEFAULT else step_limit("time_limit", time_limit)
 

@@ -52,8 +52,14 @@ def peak_bytes(call: Callable[[], object]) -> int:
 
 
 def typical(*calls: Callable[[], object], budget: float = 0.5) -> list[float]:
-    """The median time of each call, from as many rounds as fit the budget."""
-    first = [seconds(call) for call in calls]
-    if sum(first) > 4 * budget:
-        return first
-    return list(map(statistics.median, in_turn(calls, min(200, max(1, int(budget / sum(first)))))))
+    """The median time of each call, from as many rounds as fit the budget, and at least three of the first call.
+
+    Slow calls are not taken in turn: each is timed straight after an untimed run of itself. A virtual machine may
+    hand memory that has been free for a second or two back to its host, and touching it again can cost 40 times more.
+    """
+    calls[0]()
+    own = statistics.median(seconds(calls[0]) for _ in range(3))
+    times = [own, *(min(seconds(call), seconds(call)) for call in calls[1:])]
+    if (rounds := int(budget / sum(times))) < 3:
+        return times
+    return list(map(statistics.median, in_turn(calls, min(200, rounds))))

@@ -4,7 +4,7 @@ use super::trial::Frozen;
 use crate::memory::{PREFETCHED, prefetch_all};
 use crate::run::Crew;
 
-/// Fewer changed words than this are not worth sharing out.
+/// Less work than this, in changed words times actions, is not worth sharing out.
 const SHARED_FROM: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ impl Stale {
             self.used.clear();
             self.used.extend((0..self.words.len()).filter(|&word| self.words[word] != 0));
         }
-        let mut changes = vec![0; threads.min(self.used.len() / SHARED_FROM + 1)];
+        let mut changes = vec![0; threads.min(self.used.len() * rule.n_actions / SHARED_FROM + 1)];
         let size = 64 * self.words.len().div_ceil(changes.len());
         let tables = actions.chunks_mut(size).zip(frozen.greedy.chunks_mut(size).zip(frozen.values.chunks_mut(size)));
         let mut shares = tables.zip(&mut changes).enumerate().map(|(number, ((actions, (pairs, values)), changes))| {

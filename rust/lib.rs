@@ -19,6 +19,7 @@ pub mod model;
 pub mod random;
 pub mod run;
 pub mod simd;
+pub mod sorting;
 
 #[cfg(feature = "python")]
 mod bindings;

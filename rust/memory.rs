@@ -1,6 +1,7 @@
 //! Large allocations, which fail with an error where `Vec` would abort.
 
 use bytemuck::Zeroable;
+use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 
@@ -25,6 +26,11 @@ pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
         prefer_huge_pages(values);
     }
     Ok(())
+}
+
+#[inline(always)]
+pub fn reserve_entries<V>(map: &mut FxHashMap<u64, V>, more: usize) -> Result<()> {
+    map.try_reserve(more).map_err(|_| too_large::<(u64, V)>(more + 2 * map.len()))
 }
 
 pub fn append<T: Copy>(values: &mut Vec<T>, more: &[T]) -> Result<()> {

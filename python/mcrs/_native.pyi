@@ -15,17 +15,21 @@ __all__ = [
     "Totals",
     "agent_calls",
     "cores",
+    "deal",
     "digest",
     "discount_aware",
     "discounted_sums",
+    "fill_alternate",
     "learn",
     "logged_probabilities",
     "merge_moments",
+    "model_effects",
     "predict",
     "resample",
     "rollout",
     "spread",
     "summarise",
+    "tally",
     "value_interval",
     "variance_support",
     "version",
@@ -129,6 +133,12 @@ def resample(
     numbers: _Floats, offsets: _Ints | None, plan: object, sums: _Floats, done: NDArray[np.uint64]
 ) -> None: ...
 def spread(influences: _Floats, listed: int) -> tuple[float, float, list[int]]: ...
+def tally(
+    log: object, n_states: int, first: int, stride: int
+) -> tuple[_Floats, _Floats, NDArray[np.uint64], _Floats]: ...
+def fill_alternate(log: object, first: int, tables: Sequence[_Floats], columns: Sequence[_Floats]) -> None: ...
+def model_effects(log: object, by_pair: _Floats, moves: NDArray[np.uint64], by_move: _Floats) -> _Floats: ...
+def deal(keys: _Ints, piles: int) -> tuple[NDArray[np.uint32], list[int]]: ...
 def agent_calls() -> dict[str, int]: ...
 def cores() -> int: ...
 def digest(bytes: NDArray[np.uint8]) -> int: ...

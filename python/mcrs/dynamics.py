@@ -44,4 +44,4 @@ class Dynamics:
     def values(self, probabilities: Floats, gamma: float, guess: Floats | None = None) -> Floats:
         """V, where a state whose row is all zeros is worth 0."""
         transitions, rewards = self.chain(probabilities)
-        return linear.solve(gamma * transitions, rewards, guess)
+        return linear.solve(transitions, gamma, rewards, guess)

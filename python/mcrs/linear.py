@@ -1,4 +1,4 @@
-"""Solves v = r + P v, where P is sparse and its powers vanish."""
+"""Solves v = r + γ P v, where P is sparse and the powers of γ P vanish."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ RESIDUAL = 1e-13  # beside the largest value and reward
 ROUND = 60  # iterations between looks at the true residual
 
 
-def solve(transitions: Any, rewards: Floats, guess: Floats | None = None) -> Floats:
+def solve(transitions: Any, gamma: float, rewards: Floats, guess: Floats | None = None) -> Floats:
     """The error is at most the residual times the longest expected (discounted) episode.
 
     Chains that mix quickly suit plain BiCGSTAB, and would fill a factorisation in. Those that mix slowly,
@@ -23,8 +23,8 @@ def solve(transitions: Any, rewards: Floats, guess: Floats | None = None) -> Flo
 
     size = len(rewards)
     if size <= DENSE_UP_TO:
-        return np.asarray(np.linalg.solve(np.eye(size) - transitions.toarray(), rewards), float)
-    system = sparse.eye_array(size, format="csr") - transitions
+        return np.asarray(np.linalg.solve(np.eye(size) - gamma * transitions.toarray(), rewards), float)
+    system = linalg.LinearOperator((size, size), lambda v: v - gamma * (transitions @ v), dtype=float)
     values, preconditioner = np.zeros(size) if guess is None else guess.copy(), None
     residual = rewards - system @ values
     fill_factors = iter([size] if size <= FACTOR_UP_TO else [25, 100])
@@ -41,7 +41,7 @@ def solve(transitions: Any, rewards: Floats, guess: Floats | None = None) -> Flo
         if not progress < 0.05 and np.abs(residual).max() > goal:
             if (fill_factor := next(fill_factors, None)) is not None:
                 factors = linalg.spilu(
-                    system.tocsc(),
+                    (sparse.eye_array(size) - gamma * transitions).tocsc(),
                     drop_tol=1e-12,
                     fill_factor=fill_factor,
                     permc_spec="MMD_AT_PLUS_A",

@@ -1,10 +1,12 @@
 //! From visits to value tables.
 
+mod fitted;
 mod moments;
 mod predict;
 mod table;
 mod visits;
 
+pub use fitted::{Fold, Sensitivities};
 pub use moments::{Moments, OrdinaryMoments, Powers, ReturnMoments, Summary, VisitMoments, WeightedMoments};
 pub use predict::{Cells, Prediction, Question, Tail};
 pub use table::{Entries, Layout, Table};

@@ -3,9 +3,11 @@
 use std::ops::Deref;
 
 use bytemuck::Pod;
-use numpy::{Element, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+use crate::sorting;
 
 /// An array to read. One that cannot be a slice is copied: unpickling can leave arrays misaligned.
 pub struct In<'py, T: Element>(PyReadonlyArray1<'py, T>);
@@ -42,4 +44,11 @@ pub fn records_mut<T: Pod, R: Pod>(numbers: &mut [T]) -> PyResult<&mut [R]> {
 #[pyfunction]
 pub fn digest(bytes: In<u8>) -> PyResult<u64> {
     Ok(xxhash_rust::xxh3::xxh3_64(bytes.as_slice()?))
+}
+
+#[pyfunction]
+pub fn deal<'py>(py: Python<'py>, keys: In<i64>, piles: usize) -> PyResult<(Out<'py, u32>, Vec<u32>)> {
+    let keys = keys.as_slice()?;
+    let (places, bounds) = py.detach(|| sorting::deal(keys, piles))?;
+    Ok((places.into_pyarray(py), bounds))
 }

@@ -4,6 +4,7 @@ mod arrays;
 mod compiled;
 mod control;
 mod evaluate;
+mod fitted;
 mod host;
 mod model;
 mod predict;
@@ -16,10 +17,11 @@ use pyo3::prelude::*;
 mod native {
     #[pymodule_export]
     use super::{
-        arrays::digest,
+        arrays::{deal, digest},
         compiled::agent_calls,
         control::learn,
         evaluate::{Totals, discount_aware, discounted_sums, logged_probabilities, resample, spread, value_interval},
+        fitted::{fill_alternate, model_effects, tally},
         host::{Fault, cores},
         model::{Model, Policy, Start},
         predict::{merge_moments, predict, summarise, variance_support},

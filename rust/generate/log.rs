@@ -63,6 +63,11 @@ impl Log<'_> {
         self.truncated.len()
     }
 
+    #[inline(always)]
+    pub fn pair(&self, row: usize) -> usize {
+        self.state[row] as usize * self.n_actions + self.action[row] as usize
+    }
+
     /// Cuts `episodes` into runs of at most `steps` steps, or of one episode.
     pub fn runs(&self, mut episodes: Range<usize>, steps: usize) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || {

@@ -1,7 +1,7 @@
 //! Whether policies end their episodes, and how to make one do so.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::graph::{Predecessors, Region};
 use super::{Model, Policy, Start};
@@ -63,24 +63,25 @@ pub fn ill_defined_states(model: &Model, policy: &Policy, must_end: bool) -> Res
 /// grows outward from the endings, cheapest pair first: so if the pairs of zero regret can make an
 /// ending policy, it uses no others.
 pub fn ending_actions(model: &Model, regret: &[f64]) -> Result<Vec<Option<usize>>> {
+    if model.always_ends
+        && let Some(actions) = cheapest_actions(model, regret)
+    {
+        return Ok(actions);
+    }
     let mut usable: Vec<bool> = regret.iter().map(|regret| regret.is_finite()).collect();
     let region = Region::explore(model, 0..model.n_states, |_| true, |pair| usable[pair]);
     let predecessors = region.predecessors()?;
     loop {
         let mut chosen = vec![None; model.n_states];
-        let mut offered = 0u32; // among equals, the earliest offer is the nearest to an end
-        let mut offer = |pair: u32| {
-            offered += 1;
-            Reverse((regret[pair as usize].abs().to_bits(), offered, pair))
-        };
         let ending = region.pairs.iter().filter(|&&pair| usable[pair as usize] && model.can_end(pair as usize));
-        let mut offers: BinaryHeap<_> = ending.map(|&pair| offer(pair)).collect();
-        while let Some(Reverse((_, _, pair))) = offers.pop() {
+        let mut offers = Offers { regret, ..Offers::default() };
+        ending.for_each(|&pair| offers.push(pair));
+        while let Some(pair) = offers.pop() {
             let state = region.owner(pair);
             if chosen[state].is_none() {
                 chosen[state] = Some(pair as usize % model.n_actions);
                 let open = |&&pair: &&u32| usable[pair as usize] && chosen[region.owner(pair)].is_none();
-                offers.extend(predecessors.of(state).iter().filter(open).map(|&pair| offer(pair)));
+                predecessors.of(state).iter().filter(open).for_each(|&pair| offers.push(pair));
             }
         }
         // Rule out the pairs that risk a state with no way out. That can leave more such states.
@@ -98,5 +99,40 @@ pub fn ending_actions(model: &Model, regret: &[f64]) -> Result<Vec<Option<usize>
         if settled {
             return Ok(chosen);
         }
+    }
+}
+
+/// Each state's action of least regret, unless some state that acts may play none.
+fn cheapest_actions(model: &Model, regret: &[f64]) -> Option<Vec<Option<usize>>> {
+    let cheapest = |state| {
+        let pairs = model.pairs(state).filter(|&pair| !model.outcomes(pair).is_empty());
+        match pairs.min_by(|&one, &other| regret[one].abs().total_cmp(&regret[other].abs())) {
+            Some(pair) => regret[pair].is_finite().then_some(Some(pair % model.n_actions)),
+            None => Some(None),
+        }
+    };
+    (0..model.n_states).map(cheapest).collect()
+}
+
+/// Pairs, cheapest first. Among equals the earliest comes first, as it is the nearest to an end.
+#[derive(Default)]
+struct Offers<'a> {
+    regret: &'a [f64],
+    free: VecDeque<u32>,
+    costly: BinaryHeap<Reverse<(u64, u32, u32)>>,
+    made: u32,
+}
+
+impl Offers<'_> {
+    fn push(&mut self, pair: u32) {
+        self.made += 1;
+        match self.regret[pair as usize].abs().to_bits() {
+            0 => self.free.push_back(pair),
+            regret => self.costly.push(Reverse((regret, self.made, pair))),
+        }
+    }
+
+    fn pop(&mut self) -> Option<u32> {
+        self.free.pop_front().or_else(|| self.costly.pop().map(|Reverse((_, _, pair))| pair))
     }
 }

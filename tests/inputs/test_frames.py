@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from mcrs import Episodes, Policy
+from mcrs.sources import sorting
 from support import random_mdp, random_policy
 
 ENV = random_mdp(0, time_limit=8)
@@ -63,6 +64,22 @@ LIBRARIES = {
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_answer_as_the_clean_log(form, library):
     assert answer(Episodes.from_frame(LIBRARIES[library](FORMS[form](CLEAN)))) == pytest.approx(answer(LOG), rel=1e-9)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize("ids", [int, "stay {:06}".format])
+def test_a_shuffled_log_of_several_piles(ids, library):
+    log = mcrs.rollout(ENV, random_policy(ENV, 0), episodes=20_000, rng=1)
+    assert log.n_steps > 3 * sorting.PILE_ROWS
+    frame = shuffled(log.to_frame()).reset_index(drop=True)
+    frame = frame.assign(episode=frame.episode.map(ids))
+    read = Episodes.from_frame(LIBRARIES[library](frame))
+    for column in ("offsets", "state", "action", "reward", "behavior_prob"):
+        assert np.array_equal(getattr(read, column), getattr(log, column))
+    row = int(frame.episode.argmax())
+    frame.loc[row, "reward"] = np.inf
+    with pytest.raises(ValueError, match=f"'reward' has inf in row {row} "):
+        Episodes.from_frame(LIBRARIES[library](frame))
 
 
 def test_columns_in_the_index_and_episodes_from_flags():

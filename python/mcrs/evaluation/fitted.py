@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from mcrs import _native, linear
-from mcrs.arguments import Flags, Floats, Ints
+from mcrs.arguments import Flags, Floats
 from mcrs.dynamics import Dynamics
 from mcrs.keywords import Keywords
 from mcrs.policy import Policy
@@ -42,22 +42,13 @@ class Tallies:
         return functools.reduce(Tallies.__add__, map(Tallies.count, logs))
 
     @staticmethod
-    def count(log: Episodes, chosen: Flags | None = None) -> Tallies:
-        """Of the `chosen` episodes, or of all."""
-        assert log.state is not None
-        shape, episodes = (len(log.states), len(log.actions)), np.ones(len(log), bool) if chosen is None else chosen
-        rows = slice(None) if chosen is None else np.flatnonzero(np.repeat(chosen, log.lengths))
-        pairs, onward = log._pairs[rows], going_on(log)[rows]
-
-        def total(cells: Any, weights: Any = None) -> Floats:
-            return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape).astype(float)
-
-        endings = total(log._pairs[log.offsets[1:][episodes & ~log.truncated] - 1])
-        # Sorting integer keys finds the repeats several times faster than a sparse matrix does.
-        keys, counts = np.unique((pairs * np.int64(shape[0]) + onward)[onward >= 0], return_counts=True)
-        moves = sparse.csr_array((counts.astype(float), np.divmod(keys, shape[0])), shape=(endings.size, shape[0]))
-        starts = np.bincount(log.state[log.offsets[:-1][episodes]], minlength=shape[0]).astype(float)
-        return Tallies(total(pairs), total(pairs, log.reward[rows]), endings, moves, starts)
+    def count(log: Episodes, first: int = 0, stride: int = 1) -> Tallies:
+        """Of the episodes `first::stride`."""
+        n_states, n_actions = len(log.states), len(log.actions)
+        by_pair, starts, keys, counts = _native.tally(log._tabular()._logged, n_states, first, stride)
+        visits, rewards, endings = by_pair.reshape(-1, 3).T.copy().reshape(3, n_states, n_actions)
+        cells = (keys >> 32).astype(np.int32), keys.astype(np.int32)
+        return Tallies(visits, rewards, endings, sparse.csr_array((counts, cells), (visits.size, n_states)), starts)
 
     def __add__(self, other: Tallies) -> Tallies:
         return Tallies(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
@@ -86,14 +77,6 @@ class Tallies:
         return _native.Model(columns, n_states, n_actions, None)
 
 
-def going_on(log: Episodes) -> Ints:
-    """Each step's next state, or −1 if it terminated or that is unknown."""
-    assert log.next_state is not None
-    onward = log.next_state.astype(np.int64)
-    onward[log.offsets[1:][~log.truncated] - 1] = -1
-    return onward
-
-
 class Fitted:
     """A policy in the fitted model, over `horizon` steps or without a limit.
 
@@ -118,7 +101,7 @@ class Fitted:
             if gamma == 1:
                 self._trapped = _never_leaks(self._chain)
                 self._chain, rewards = sparse.diags_array(1.0 - self._trapped) @ self._chain, rewards * ~self._trapped
-            self._values = linear.solve(gamma * self._chain, rewards)[None]
+            self._values = linear.solve(self._chain.tocsr(), gamma, rewards)[None]
             return
         if horizon * n_states > MAX_TIMED_VALUES:
             raise ValueError(
@@ -136,20 +119,21 @@ class Fitted:
         by_state = np.where(self._seen.any(axis=1), (q * self._logged).sum(axis=1), mean)
         return np.where(self._seen, q, by_state[:, None])
 
-    def fill(self, log: Episodes, episodes: Ints, q: Floats, v: Floats) -> None:
-        """Writes q and v of each step of some `episodes`."""
-        assert log.state is not None
-        for step, rows in self._rows_by_step(log, episodes):
-            table = self.q(step)
-            q[rows], v[rows] = table.ravel()[log._pairs[rows]], (table * self.target).sum(axis=1)[log.state[rows]]
+    def fill(self, log: Episodes, first: int, q: Floats, v: Floats) -> None:
+        """Writes q and v of each step of the episodes `first::2`."""
 
-    def _rows_by_step(self, log: Episodes, episodes: Ints) -> Iterator[tuple[int, Any]]:
+        def tables(step: int) -> tuple[Floats, Floats]:
+            table = self.q(step)
+            return table.ravel(), (table * self.target).sum(axis=1)
+
         if self.horizon is None:
-            yield 0, np.flatnonzero(np.repeat(np.bincount(episodes, minlength=len(log)) > 0, log.lengths))
+            _native.fill_alternate(log._logged, first, tables(0), (q, v))
             return
+        episodes = np.arange(first, len(log), 2)
         for step in range(int(log.lengths.max())):
             episodes = episodes[log.lengths[episodes] > step]
-            yield step, log.offsets[episodes] + step
+            rows, (by_pair, by_state) = log.offsets[episodes] + step, tables(step)
+            q[rows], v[rows] = by_pair[log._pairs[rows]], by_state[log._logged.state[rows]]
 
     @functools.cached_property
     def _start(self) -> Floats:
@@ -161,12 +145,12 @@ class Fitted:
 
     def _occupancies(self, chain: Any) -> Iterator[Floats]:
         """The discounted visits to each state: in all, or step by step where there is a horizon."""
-        onward, visits = (self.gamma * chain).T.tocsr(), self._start
+        onward, visits = chain.T.tocsr(), self._start
         if self.horizon is None:
-            yield linear.solve(onward, visits)
+            yield linear.solve(onward, self.gamma, visits)
         for _ in range(self.horizon or 0):
             yield visits
-            visits = onward @ visits
+            visits = self.gamma * (onward @ visits)
 
     @functools.cached_property
     def masses(self) -> tuple[float, float]:
@@ -179,7 +163,7 @@ class Fitted:
         return float(np.clip(unseen, 0, 1)), float(np.clip(trapped, 0, 1))
 
     @functools.cached_property
-    def _sensitivities(self) -> tuple[Floats, Floats, Any]:
+    def _sensitivities(self) -> tuple[Floats, Any, Floats]:
         """How the value moves with one more reward of a pair, one more known outcome, and one more move."""
         moves, n_actions = self.tallies.moves.tocoo(), self._seen.shape[1]
         visits, by_move = np.zeros(len(self._start)), np.zeros(moves.nnz)
@@ -192,19 +176,15 @@ class Fitted:
         by_move *= self.gamma * (self._played.ravel() / known)[moves.row]
         by_outcome = -np.bincount(moves.row, by_move * moves.data, known.size) / known
         by_reward = visits[:, None] * self._played / np.maximum(self.tallies.visits, 1)
-        return by_reward.ravel(), by_outcome, sparse.csr_array((by_move, (moves.row, moves.col)), shape=moves.shape)
+        by_pair = np.column_stack([self._dynamics.rewards.ravel(), by_reward.ravel(), by_outcome])
+        return by_pair.ravel(), moves.row.astype(np.uint64) << 32 | moves.col.astype(np.uint64), by_move
 
     def influence(self, log: Episodes) -> Floats:
         """Each episode's part in the error of `value`, by the delta method."""
         assert log.state is not None
-        (by_reward, by_outcome, by_move), pairs, onward = self._sensitivities, log._pairs, going_on(log)
-        terms = by_reward[pairs] * (log.reward - self._dynamics.rewards.ravel()[pairs]) + by_outcome[pairs]
-        unknown = log.offsets[1:][log.truncated & (log.last_state < 0)] - 1
-        terms[unknown] -= by_outcome[pairs[unknown]]
-        if (moved := onward >= 0).any():
-            terms[moved] += by_move[pairs[moved], onward[moved]]
         first = self._values[0][log.state[log.offsets[:-1]]]
-        return np.asarray(np.add.reduceat(terms, log.offsets[:-1]) + (first - self.value) / self.tallies.starts.sum())
+        effects = _native.model_effects(log._logged, *self._sensitivities)
+        return np.asarray(effects + (first - self.value) / self.tallies.starts.sum())
 
 
 def _never_leaks(chain: Any) -> Flags:
@@ -221,7 +201,7 @@ class Folds:
     def __init__(self, logs: Iterable[Episodes]) -> None:
         before, halves = 0, list[Tallies]()
         for log in logs:
-            counted = [Tallies.count(log, (np.arange(len(log)) + before) % 2 == half) for half in (0, 1)]
+            counted = [Tallies.count(log, (half + before) % 2, 2) for half in (0, 1)]
             halves = [mine + more for mine, more in zip(halves, counted, strict=True)] if halves else counted
             before += len(log)
         self.halves = halves
@@ -236,7 +216,7 @@ def cross_fitted_columns(models: list[Fitted], log: Episodes, before: int) -> tu
     """q and v for a part that has `before` episodes before it."""
     q, v = np.empty(log.n_steps), np.empty(log.n_steps)
     for half, model in enumerate(models):
-        model.fill(log, np.arange((half + before + 1) % 2, len(log), 2), q, v)
+        model.fill(log, (half + before + 1) % 2, q, v)
     return ("row", q), ("row", v)
 
 

@@ -28,7 +28,7 @@ class Marginal:
 
     def read(self, log: Episodes, ratios: Floats) -> None:
         known = len(self._nodes)
-        self._nodes, places = np.unique(np.concatenate([self._nodes, _nodes(log)]), return_inverse=True)
+        self._nodes, places = self._ranked(log)
         old, here, size = places[:known], places[known:], len(self._nodes)
         self._visits = np.bincount(places, np.concatenate([self._visits, np.ones(len(here))]))
         self._rewards = np.bincount(places, np.concatenate([self._rewards, ratios * log.reward]))
@@ -41,6 +41,15 @@ class Marginal:
             (np.concatenate([before.data, ratios[moved]]), (origins, arrivals)), shape=(size, size)
         )
         self._n_states = len(log.states)
+
+    def _ranked(self, log: Episodes) -> tuple[Ints, Ints]:
+        """The distinct nodes, and the places among them of those known so far and then of the log's rows."""
+        assert log.state is not None
+        nodes = np.concatenate([self._nodes, log.step * len(log.states) + log.state])
+        if nodes.max() > 8 * len(nodes):
+            return np.unique(nodes, return_inverse=True)
+        seen = np.bincount(nodes) > 0
+        return np.flatnonzero(seen), (np.cumsum(seen) - 1)[nodes]
 
     @cached_property
     def _solution(self) -> tuple[float, Floats, Floats, float]:
@@ -59,15 +68,10 @@ class Marginal:
     def influence(self, log: Episodes, ratios: Floats) -> Floats:
         """Each episode's part in the error of `value`, by the delta method."""
         value, values, reach, episodes = self._solution
-        here = np.searchsorted(self._nodes, _nodes(log))
+        here = self._ranked(log)[1][len(self._nodes) :]
         onward = np.roll(values[here], -1)
         onward[log.offsets[1:] - 1] = 0
         terms = (reach / self._visits)[here] * (ratios * (log.reward + self._gamma * onward) - values[here])
         return np.asarray(
             np.add.reduceat(terms, log.offsets[:-1]) + (values[here[log.offsets[:-1]]] - value) / episodes
         )
-
-
-def _nodes(log: Episodes) -> Ints:
-    assert log.state is not None
-    return log.step * len(log.states) + log.state

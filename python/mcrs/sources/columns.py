@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mcrs.arguments import DEFAULT, MAX_SIZE, Codes, Flags, Floats, shown
 from mcrs.labels import Labels, as_labels, plain
+from mcrs.sources.sorting import Sorting
 
 
 class Keys(NamedTuple):
@@ -29,7 +30,7 @@ class Table:
         self._frame = None if isinstance(frame, Mapping) else _as_narwhals(frame)
         self.names: list[Any] = list(frame if self._frame is None else self._frame.columns)
         self._kept: NDArray[Any] | None = None
-        self._order: NDArray[Any] | None = None
+        self.sorting: Sorting | None = None
         self.length: Any = None
         self.describe_row: Callable[[int], str] = lambda row: ""
 
@@ -68,15 +69,12 @@ class Table:
         if self.length == 0:
             raise ValueError("the frame has no rows")
 
-    def sort(self, order: NDArray[Any]) -> None:
-        self._order = order
-
     def raw(self, name: Any) -> NDArray[Any]:
         """The column, which may be the user's own memory."""
         return self._sorted(self._unsorted(name))
 
     def _sorted(self, column: NDArray[Any]) -> NDArray[Any]:
-        return column if self._order is None else column[self._order]
+        return column if self.sorting is None else self.sorting(column)
 
     def _unsorted(self, name: Any) -> NDArray[Any]:
         column = (
@@ -96,7 +94,7 @@ class Table:
     def refuse(self, name: Any, wrong: Flags, complaint: str) -> None:
         """Fails at the first row that is `wrong`."""
         for place in np.flatnonzero(wrong)[:1].tolist():
-            row = place if self._order is None else self._order[place]
+            row = place if self.sorting is None else self.sorting.origin(place)
             row = row if self._kept is None else self._kept[row]
             value = plain(self.raw(name)[place])
             raise ValueError(f"column {name!r} has {shown(value)} in row {row}{self.describe_row(place)}: {complaint}")
@@ -116,7 +114,7 @@ class Table:
                 np.array([not _is_number(value) for value in self.complete(name).tolist()]),
                 "that is not a number",
             )
-        numbers = column.astype(float, copy=self._order is None)
+        numbers = column.astype(float, copy=self.sorting is None)
         if not np.isfinite(numbers).all():
             self.complete(name)
             self.refuse(name, ~np.isfinite(numbers), "every number must be finite")
@@ -135,11 +133,15 @@ class Table:
         if len(names) > 1:
             columns = (whole_if_possible(self.complete(name)).tolist() for name in names)
             return _ranked(list(zip(*columns, strict=True)))
-        column = self._unsorted(names[0])
-        if column.dtype.kind in "biufmM":
-            return Keys(whole_if_possible(self.complete(names[0])))
         # Text is slow to move, so it becomes numbers first.
-        ranks, distinct = _ranked(column.tolist())
+        if self._frame is not None and _is_text(series := self._frame.get_column(names[0])):
+            codes, labels = _factorised(series)
+            ranks, distinct = _ranked(labels)
+            ranks = ranks[codes]
+        elif (column := self._unsorted(names[0])).dtype.kind in "biufmM":
+            return Keys(whole_if_possible(self.complete(names[0])))
+        else:
+            ranks, distinct = _ranked(column.tolist())
         if distinct is not None and missing(distinct).any():
             self.complete(names[0])
         return Keys(self._sorted(ranks), distinct)
@@ -162,6 +164,26 @@ def _as_narwhals(frame: Any) -> Any:
         raise TypeError(
             f"expected a pandas, Polars or PyArrow table (collect a lazy one), or a dict of columns, not {shown(frame)}"
         ) from None
+
+
+def _is_text(series: Any) -> bool:
+    """pandas' columns of objects can hold anything after their first rows, but narwhals calls them text."""
+    import narwhals
+
+    return (
+        series.dtype == narwhals.String
+        and getattr(series.to_native(), "dtype", None) is not np.dtype(object)
+        and not series.null_count()
+    )
+
+
+def _factorised(text: Any) -> tuple[NDArray[Any], list[str]]:
+    """Each row's place among the distinct strings, with no Python string for each row."""
+    if text.implementation.is_pandas():  # where `replace_strict` is twenty times as slow
+        codes, labels = text.to_native().factorize()
+        return codes, labels.tolist()
+    labels = text.unique().to_list()
+    return text.replace_strict(labels, list(range(len(labels)))).to_numpy(), labels
 
 
 def _as_array(name: Any, column: Any, kept: NDArray[Any] | None) -> NDArray[Any]:
@@ -231,8 +253,8 @@ def _ranked(values: list[Any]) -> Keys:
         places, labels = arrivals(values)
     except TypeError:
         places, labels = arrivals(map(plain, values))
-    order = sorted(range(len(labels)), key=lambda place: _order(labels[place]))
-    return Keys(np.argsort(order)[places], _objects(map(plain, labels))[order])
+    order = sorted(range(len(labels)), key=list(map(_order, labels)).__getitem__)
+    return Keys(np.argsort(order).astype(np.int32)[places], _objects(map(plain, labels))[order])
 
 
 def _order(value: Hashable) -> tuple[Any, ...]:

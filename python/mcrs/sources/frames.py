@@ -11,6 +11,7 @@ from mcrs.labels import Labels, as_labels, find, plain, union
 from mcrs.policy import Policy
 from mcrs.sources.columns import Table, coded, folded, is_null, missing
 from mcrs.sources.episodes import Episodes
+from mcrs.sources.sorting import Sorting
 from mcrs.weighting import MIN_PROBABILITY
 
 AMBIGUOUS_FLAGS = {
@@ -101,36 +102,19 @@ def _sort_into_episodes(table: Table, episode: Any, step: Any) -> tuple[Ints, ND
                 np.arange(len(key)) == resumed[0],
                 "this episode's rows are apart, so their order is unclear. Name a step= column",
             )
-        order = np.argsort(key, kind="stable") if time is None else _order_by(key, time)
-        table.sort(order)
-        key = key[order]
+        table.sorting, key, time = Sorting.by(key, time)
         changes, offsets = boundaries()
         if time is not None:
-            table.refuse(
-                step,
-                np.concatenate([[False], (time[order][1:] == time[order][:-1]) & ~changes]),
-                "this step is repeated",
-            )
+            table.refuse(step, np.concatenate([[False], (time[1:] == time[:-1]) & ~changes]), "this step is repeated")
     if time is not None and time.dtype.kind in "iuf":
-        _check_counting(table, step, table.raw(step), offsets)
+        _check_counting(table, step, time, offsets)
     return offsets, key[offsets[:-1]] if distinct is None else distinct
-
-
-def _order_by(key: NDArray[Any], time: NDArray[Any]) -> NDArray[Any]:
-    """Two small integers make one, which sorts several times as fast."""
-    if all(column.dtype.kind == "i" and 0 <= column.min() <= column.max() < 1 << 31 for column in (key, time)):
-        return np.argsort(key.astype(np.int64) << 31 | time)
-    return np.lexsort((time, key))
 
 
 def _check_counting(table: Table, name: Any, steps: NDArray[Any], offsets: Ints) -> None:
     """Steps that mostly count up by one, from 0 or 1, show where rows are missing."""
     first, last = steps[offsets[:-1]], steps[offsets[1:] - 1]
-    if (
-        steps.dtype.kind not in "iuf"
-        or (origin := first.min()) not in (0, 1)
-        or (last - origin + 1 == np.diff(offsets)).all()
-    ):
+    if (origin := first.min()) not in (0, 1) or (last - origin + 1 == np.diff(offsets)).all():
         return
     expected = np.roll(steps, 1) + 1
     expected[offsets[:-1]] = origin
@@ -162,7 +146,7 @@ def _times(table: Table, name: Any) -> NDArray[Any]:
         "steps must be numbers or timestamps, not text",
     )
     try:
-        return np.unique(column, return_inverse=True)[1]
+        return np.unique(column, return_inverse=True)[1].astype("m8[s]")  # an order, like timestamps, and no count
     except (TypeError, ValueError):
         raise ValueError(f"column {name!r} holds steps that cannot be put in order: {shown(values)}") from None
 

@@ -1,0 +1,90 @@
+//! The passes over a log that fit a tabular model to it, and read that model back.
+//!
+//! A *move* is a step that goes on to a known state. Its key is `pair << 32 | next state`.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::error::Result;
+use crate::generate::Log;
+use crate::memory;
+
+/// Every `stride`-th episode, from `first` on.
+#[derive(Clone, Copy)]
+pub struct Fold {
+    pub first: usize,
+    pub stride: usize,
+}
+
+pub struct Tallies {
+    /// For each pair: its visits, the sum of their rewards, and how many of them terminated.
+    pub by_pair: Vec<[f64; 3]>,
+    pub starts: Vec<f64>,
+    pub moves: FxHashMap<u64, f64>,
+}
+
+/// How a policy's value in a fitted model moves with one more step.
+pub struct Sensitivities<'a> {
+    /// For each pair: its mean reward, the effect of a reward's excess over that, and of a known outcome.
+    pub by_pair: &'a [[f64; 3]],
+    pub moves: &'a [u64],
+    pub by_move: &'a [f64],
+}
+
+impl Fold {
+    fn episodes(self, log: &Log) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let rows = |episode: usize| (episode, log.offsets[episode] as usize..log.offsets[episode + 1] as usize);
+        (self.first..log.len()).step_by(self.stride).map(rows)
+    }
+
+    pub fn tally(self, log: &Log, n_states: usize) -> Result<Tallies> {
+        let mut by_pair: Vec<[f64; 3]> = memory::zeros(n_states * log.n_actions)?;
+        let (mut starts, mut moves) = (memory::zeros::<f64>(n_states)?, FxHashMap::default());
+        for (episode, rows) in self.episodes(log) {
+            starts[log.state[rows.start] as usize] += 1.0;
+            by_pair[log.pair(rows.end - 1)][2] += f64::from(!log.truncated[episode]);
+            for row in rows.clone() {
+                let [visits, rewards, _] = &mut by_pair[log.pair(row)];
+                (*visits, *rewards) = (*visits + 1.0, *rewards + log.reward[row]);
+            }
+            for key in move_keys(log, episode, rows) {
+                memory::reserve_entries(&mut moves, 1)?;
+                *moves.entry(key).or_default() += 1.0;
+            }
+        }
+        Ok(Tallies { by_pair, starts, moves })
+    }
+
+    /// Writes each step's entries of the `tables` q and v into the `columns`.
+    pub fn fill(self, log: &Log, tables: [&[f64]; 2], [q, v]: [&mut [f64]; 2]) {
+        for row in self.episodes(log).flat_map(|(_, rows)| rows) {
+            (q[row], v[row]) = (tables[0][log.pair(row)], tables[1][log.state[row] as usize]);
+        }
+    }
+}
+
+impl Sensitivities<'_> {
+    /// The effect of each episode's steps.
+    pub fn of_episodes(&self, log: &Log) -> Result<Vec<f64>> {
+        let (mut by_move, mut effects) = (FxHashMap::default(), memory::room(log.len())?);
+        memory::reserve_entries(&mut by_move, self.moves.len())?;
+        by_move.extend(self.moves.iter().copied().zip(self.by_move.iter().copied()));
+        effects.extend(Fold { first: 0, stride: 1 }.episodes(log).map(|(episode, rows)| {
+            let known = rows.end - usize::from(log.truncated[episode] && log.last_state[episode] < 0);
+            let of_step = |row| {
+                let [mean, by_reward, by_outcome] = self.by_pair[log.pair(row)];
+                by_reward * (log.reward[row] - mean) + if row < known { by_outcome } else { 0.0 }
+            };
+            let of_moves: f64 = move_keys(log, episode, rows.clone()).filter_map(|key| by_move.get(&key)).sum();
+            rows.map(of_step).sum::<f64>() + of_moves
+        }));
+        Ok(effects)
+    }
+}
+
+fn move_keys(log: &Log, episode: usize, rows: Range<usize>) -> impl Iterator<Item = u64> {
+    let last = Some(log.last_state[episode]).filter(|&state| state >= 0 && log.truncated[episode]);
+    let next_states = log.state[rows.clone()][1..].iter().copied().chain(last);
+    rows.zip(next_states).map(|(row, next)| (log.pair(row) as u64) << 32 | next as u64)
+}

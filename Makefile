@@ -4,7 +4,7 @@ BIN := .venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: demo test lint bench bench-all coverage wheel check-wheel build
+.PHONY: demo test lint bench bench-all bench-scope coverage wheel check-wheel build
 
 demo: .venv/demo build
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,15 @@ bench: .venv/dev build
 
 bench-all: .venv/dev build
 	$(BIN)/python -m benchmarks all
+	$(MAKE) bench-scope
+
+# SCOPE-RL pins old packages, so it has an environment of its own.
+bench-scope: wheel
+	test -d target/scope || $(PYTHON) -m venv target/scope
+	target/scope/bin/python -m pip install --quiet 'pip>=25.1'
+	target/scope/bin/python -m pip install --quiet --group scope
+	target/scope/bin/python -m pip install --quiet --force-reinstall --no-deps dist/*.whl
+	target/scope/bin/python -m benchmarks scope_rl
 
 coverage: .venv/dev build
 	$(BIN)/python -m benchmarks coverage

@@ -7,7 +7,9 @@ import os
 SUITES = {
     "yardstick": ["simulation", "logs"],
     "all": ["simulation", "logs", "simulators", "overheads", "operations"],
-    **{name: [name] for name in ("simulation", "logs", "simulators", "overheads", "operations", "coverage")},
+    **{
+        name: [name] for name in ("simulation", "logs", "simulators", "overheads", "operations", "scope_rl", "coverage")
+    },
 }
 
 if __name__ == "__main__":

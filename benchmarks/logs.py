@@ -4,7 +4,7 @@ from functools import partial
 
 import mcrs
 
-from .timing import duration, in_turn, median_ratio, print_table, typical
+from .timing import TWO_THREADS, duration, print_table, two_threads, typical
 from .yardstick import floors, loops, workloads
 
 EXTRA = "target_prob", "q", "v"
@@ -52,11 +52,11 @@ def main() -> None:
         ),
     ]:
         own, other = typical(ours, theirs, budget=1)
-        rows.append([name, duration(own), rival, duration(other), f"{other / own:.2f}x", ""])
+        rows.append([name, duration(own), rival, duration(other), f"{other / own:.2f}x", "", "", ""])
 
     # Scaling is measured on longer runs. They come last, so that their gigabytes cannot disturb the times above.
     longer = calls(mcrs.Episodes.from_frame(workloads.random_log(500_000, 200), extra=EXTRA))
     longer[1] = partial(resampled, n_resamples=20_000)
     for row, call in zip((rows[0], rows[2], rows[3]), longer, strict=True):
-        row[-1] = f"{median_ratio(*in_turn([call, partial(call, threads=2)])):.2f}x"
-    print_table("Logs", ["Call", "mcrs", "Against", "Its time", "Ratio", "Two threads"], rows)
+        row[-3:] = two_threads(call)
+    print_table("Logs", ["Call", "mcrs", "Against", "Its time", "Ratio", *TWO_THREADS], rows)

@@ -16,8 +16,8 @@ import pandas as pd
 from mcrs import control
 
 from .simulation import as_mdp
-from .timing import duration, peak_bytes, print_table, typical
-from .yardstick import loops, peers, workloads
+from .timing import against, duration, megabytes, peak_bytes, print_table, typical
+from .yardstick import logged, loops, peers, workloads
 
 ONE = {"threads": 1, "progress": False, "rng": 11}
 SHAPES = {
@@ -42,7 +42,7 @@ class Case(NamedTuple):
     unit: str
     sizes: tuple[int, ...]
     rival: str
-    calls: Callable[[int], tuple[Callable[[], object], Callable[[], object] | None]]
+    calls: Callable[[int], tuple[Callable[[], object], Callable[[], object]]]
 
 
 class Setting(NamedTuple):
@@ -124,10 +124,12 @@ def played(steps: int) -> mcrs.Episodes:
     return mcrs.rollout(it.mdp, it.policy, episodes=it.episodes(steps), rng=44)
 
 
-def on_a_log(call: Callable[..., Any], steps: int, **options: Any):
+def on_a_log(call: Callable[..., Any], rivals: list[Callable[..., Any]], steps: int, **options: Any):
     target = setting("300 states").target
     arguments = {mcrs.compare: [{"new": target}], control.off_policy: []}.get(call, [target])
-    return partial(call, played(steps), *arguments, gamma=0.99, **ONE, **options), None
+    log = logged.Log(*(getattr(played(steps), name) for name in logged.Log._fields))
+    ours = partial(call, played(steps), *arguments, gamma=0.99, **ONE, **options)
+    return ours, lambda: [rival(log, target.probabilities, 0.99) for rival in rivals]
 
 
 def reading(form: str, steps: int):
@@ -159,19 +161,32 @@ def modelling(kind: str, outcomes: int):
 def from_dense(cells: int):
     n_states, rng = round((cells / 4) ** 0.5), np.random.default_rng(47)
     transitions = rng.dirichlet(np.ones(n_states), (n_states, 4))
-    return partial(mcrs.MDP.from_arrays, transitions, rng.random((n_states, 4)), start=0, terminal=[1]), None
+    rewards = rng.random((n_states, 4))
+
+    def alias_table() -> object:
+        cells = np.nonzero(transitions)
+        columns = transitions[cells], rewards[cells[:2]], cells[2] == 1
+        return loops._outcomes(workloads.Model(*cells, *columns, start=np.zeros(n_states)))
+
+    return partial(mcrs.MDP.from_arrays, transitions, rewards, start=0, terminal=[1]), alias_table
 
 
 def studying(episodes: int):
     it = setting("10 states, 2 actions")
-    return partial(
-        mcrs.study, it.mdp, it.target, behavior=it.policy, episodes=[episodes // 100, episodes // 10], runs=10, **ONE
-    ), None
+    sizes, rollout = [episodes // 100, episodes // 10], peers.rollout(it.model, it.policy.probabilities)
+
+    def estimates() -> list[tuple[float, float]]:
+        log = logged.Log(*rollout(sizes[-1], 100 * sizes[-1]))
+        weights, returns = logged.weights_and_returns(log, it.target.probabilities, 1.0)
+        return [(weights[:n] @ returns[:n] / n, np.average(returns[:n], weights=weights[:n])) for n in sizes]
+
+    ours = partial(mcrs.study, it.mdp, it.target, behavior=it.policy, episodes=sizes, runs=10, **ONE)
+    return ours, lambda: [estimates() for _ in range(10)]
 
 
 def filing(folder: Path, loading: bool, steps: int):
     log = played(steps)
-    arrays = {name: getattr(log, name) for name in ("offsets", "state", "action", "reward", "behavior_prob")}
+    arrays = {name: getattr(log, name) for name in logged.Log._fields}
     saving = partial(mcrs.save, folder / "log.mcrs", log), partial(np.savez, folder / "log.npz", **arrays)
     if not loading:
         return saving
@@ -188,7 +203,7 @@ def cases(folder: Path) -> Iterator[Case]:
         ("solve", "`exact.solve`", "SciPy value iteration"),
     ]:
         yield Case(name, "outcomes", OUTCOMES, rival, partial(modelling, kind))
-    yield Case("`MDP.from_arrays`, dense", "outcomes", OUTCOMES, "", from_dense)
+    yield Case("`MDP.from_arrays`, dense", "outcomes", OUTCOMES, "Numba alias table", from_dense)
     for shape in SHAPES:
         yield Case(f"`state_values`, {shape}", "steps", STEPS, "yardstick", partial(simulating, shape, "V"))
         if shape not in ("sparse rewards", "deterministic policy"):
@@ -250,37 +265,40 @@ def cases(folder: Path) -> Iterator[Case]:
             "NumPy, no interval",
             partial(judging, length, "wis"),
         )
-    for estimator in ("wdr", "model", "mis", "magic"):
-        yield Case(
-            f"`policy_value`, {estimator}, fitted",
-            "rows",
-            LOG_STEPS,
-            "",
-            partial(on_a_log, mcrs.policy_value, estimator=estimator),
-        )
-    for call in (mcrs.action_values, mcrs.compare, mcrs.return_distribution, control.off_policy):
-        yield Case(f"`{call.__name__}`, on a log", "rows", LOG_STEPS, "", partial(on_a_log, call))
-    yield Case("`study`", "episodes", (1000, 50_000, 500_000), "", studying)
+    for name, call, rival, loops_used in [
+        ("wdr, fitted", partial(mcrs.policy_value, estimator="wdr"), "Numba, no interval", [logged.wdr]),
+        ("model", partial(mcrs.policy_value, estimator="model"), "Numba, no interval", [logged.model]),
+        ("mis", partial(mcrs.policy_value, estimator="mis"), "Numba, no interval", [logged.mis]),
+        ("magic", partial(mcrs.policy_value, estimator="magic"), "Numba's wdr and model", [logged.wdr, logged.model]),
+    ]:
+        yield Case(f"`policy_value`, {name}", "rows", LOG_STEPS, rival, partial(on_a_log, call, loops_used))
+    for call, rival, loops_used in [
+        (mcrs.action_values, "Numba, every visit", [logged.action_values]),
+        (mcrs.compare, "Numba's wdr and model", [logged.wdr, logged.model]),
+        (mcrs.return_distribution, "Numba, no band", [logged.distribution]),
+        (control.off_policy, "Numba sweeps", [logged.control]),
+    ]:
+        yield Case(f"`{call.__name__}`, on a log", "rows", LOG_STEPS, rival, partial(on_a_log, call, loops_used))
+    yield Case("`study`", "episodes", (1000, 50_000, 500_000), "Numba, no interval", studying)
     yield Case("`save`", "rows", LOG_STEPS, "`numpy.savez`, no fsync", partial(filing, folder, False))
     yield Case("`load`", "rows", LOG_STEPS, "`numpy.load`", partial(filing, folder, True))
 
 
 def row(case: Case) -> list[str]:
-    times, ratios, peaks = [], [], []
+    times, peaks = [], []
     for size in case.sizes:
-        calls = [call for call in case.calls(size) if call]
-        own, *other = typical(*calls, budget=0.4)
-        times.append(own), ratios.extend(time / own for time in other), peaks.append(peak_bytes(calls[0]))
-    memory = " / ".join(f"{peak / 1e6:.0f}" for peak in peaks[1:])
-    speed = " / ".join(f"**{ratio:.2f}**" if ratio < 1 else f"{ratio:.1f}" for ratio in ratios)
+        ours, theirs = case.calls(size)
+        times.append(typical(ours, theirs, budget=0.4))
+        peaks.append(peak_bytes(ours))
     return [
         case.name,
         f"{case.sizes[1]:,} {case.unit}",
-        " / ".join(map(duration, times)),
-        f"{times[2] / times[1]:.1f}x",
-        memory,
+        " / ".join(duration(own) for own, _ in times),
+        f"{times[2][0] / times[1][0]:.1f}x",
+        megabytes(peaks[1:]),
         case.rival,
-        speed,
+        against(other / own for own, other in times),
+        megabytes([peak_bytes(theirs)]),
     ]
 
 
@@ -293,6 +311,7 @@ def main(only: str = "") -> None:
         "Peak MB: usual / ten times",
         "Against",
         "Its time over ours",
+        "Its peak MB",
     ]
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
         print_table("Every operation", header, (row(case) for case in cases(Path(folder)) if only in case.name))

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import mcrs
 import numpy as np
 
-from .timing import duration, in_turn, median_ratio, print_table
+from .timing import TWO_THREADS, duration, in_turn, median_ratio, print_table, seconds, two_threads
 from .yardstick import floors, loops, workloads
+
+LONG_RUN = 0.7  # seconds
 
 
 class Workload(NamedTuple):
@@ -89,11 +91,11 @@ def main(only: str = "") -> None:
             if only in name:
                 call = partial(ours, episodes=episodes, rng=1, threads=1, progress=False)
                 steps = call().steps
-                theirs, own, least = in_turn([partial(yardstick, episodes), call, partial(floor, steps)], 3)
+                theirs, own, least = in_turn([partial(yardstick, episodes), call, partial(floor, steps)])
                 ratios.append(median_ratio(theirs, own))
-                # Scaling is measured on a run of over half a second.
-                longer = partial(call, episodes=int(episodes * max(1, 0.6 / min(own))))
-                scaling = median_ratio(*in_turn([longer, partial(longer, threads=2)]))
+                longer = episodes
+                while (time := seconds(partial(call, episodes=longer))) < LONG_RUN:
+                    longer = int(longer * 1.1 * LONG_RUN / time)
                 step = statistics.median(own) / steps
                 times = map(duration, (statistics.median(theirs), statistics.median(own), step))
                 yield [
@@ -101,13 +103,13 @@ def main(only: str = "") -> None:
                     f"{episodes:,}",
                     *times,
                     f"{ratios[-1]:.1f}x",
-                    f"{scaling:.2f}x",
                     f"{median_ratio(own, least):.1f}x",
+                    *two_threads(partial(call, episodes=longer)),
                 ]
 
     print_table(
         "Simulation",
-        ["Workload", "Episodes", "Yardstick", "mcrs", "A step", "Ratio", "Two threads", "Over the floor"],
+        ["Workload", "Episodes", "Yardstick", "mcrs", "A step", "Ratio", "Over the floor", *TWO_THREADS],
         rows(),
     )
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x.")

@@ -5,7 +5,11 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+
+TWO_THREADS = "A long run", "Two threads", "Two calls"
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -29,6 +33,26 @@ def duration(time: float) -> str:
         pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")) if time >= pair[0] or pair[1] == "ns"
     )
     return f"{time / scale:.{max(0, 2 - math.floor(math.log10(max(time / scale, 0.1))))}f} {unit}"
+
+
+def against(ratios: Iterable[float]) -> str:
+    """With losses in bold."""
+    return " / ".join(f"**{ratio:.2f}**" if ratio < 1 else f"{ratio:.1f}" for ratio in ratios)
+
+
+def megabytes(peaks: Iterable[int]) -> str:
+    return " / ".join(f"{peak / 1e6:.0f}" for peak in peaks)
+
+
+def two_threads(call: Callable[..., object], repeats: int = 9) -> list[str]:
+    """The gain of two threads over one; and that of two whole calls at once, which is all that the machine has."""
+
+    def twice() -> None:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda _: call(threads=1), range(2)))
+
+    one, two, both = in_turn([partial(call, threads=1), partial(call, threads=2), twice], repeats)
+    return [duration(statistics.median(one)), f"{median_ratio(one, two):.2f}x", f"{2 * median_ratio(one, both):.2f}x"]
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,7 +2,7 @@
 
 use super::greedy::{Rule, Stale};
 use super::trial::{Findings, Frozen};
-use super::walk::walk_back;
+use super::walk::walk_each_back;
 use super::{Point, Trial};
 use crate::accumulate::{Entries, Moments, VisitMoments, WeightedMoments};
 use crate::error::Result;
@@ -76,7 +76,7 @@ impl Learner<'_> {
             false => self.absorb_entries::<VisitMoments>(&findings.entries, recency, stale),
         }
         let (steps, probabilities, counted) = &findings.steps;
-        walk_back(
+        walk_each_back(
             steps,
             trial.gamma,
             |i| probabilities[i],

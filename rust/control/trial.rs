@@ -1,15 +1,19 @@
 //! The job of playing one batch under a frozen policy.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::Point;
-use super::walk::walk_back;
+use super::walk::{walk_back, walk_each_back};
 use crate::accumulate::{Counting, Entries, Layout, Tally, VisitMoments, WeightedMoments};
 use crate::error::Result;
-use crate::generate::{Block, Divisor, Greedy, Lanes, Request, Source, Step};
+use crate::generate::{Block, Divisor, Greedy, Lanes, Log, Request, Source, Step};
 use crate::importance::{Column, Inputs, Return, Visit, Weighted};
 use crate::memory;
 use crate::run::{Chunk, Counts, Grain, Job, Watch};
+
+const TAILS_AHEAD: usize = 16;
 
 #[derive(Clone, Copy)]
 pub enum Method<'a> {
@@ -65,6 +69,45 @@ impl Trial<'_> {
     pub fn is_weighted(&self) -> bool {
         self.every_visit || matches!(self.method, Method::OffPolicy { .. })
     }
+
+    /// Where every visit counts, only the tails of a log's episodes need be read.
+    fn tails(&self) -> Option<(&Log<'_>, Column<'_>)> {
+        let Method::OffPolicy { behavior } = self.method else { return None };
+        self.source.as_log().filter(|_| self.every_visit).map(|log| (log, behavior))
+    }
+
+    /// The point has no reward: the caller knows the log's total.
+    fn read_tails(
+        &self,
+        log: &Log,
+        behavior: Column,
+        frozen: &Frozen,
+        episodes: Range<usize>,
+        visits: &mut Vec<(usize, Visit)>,
+    ) -> Result<Point> {
+        let mut point = Point { episodes: episodes.len() as f64, ..Point::default() };
+        visits.clear();
+        for episode in episodes {
+            let ahead = log.offsets[log.len().min(episode + TAILS_AHEAD)] as usize - 1;
+            [log.state, log.action].iter().for_each(|column| memory::prefetch(&column[ahead]));
+            memory::prefetch(&log.reward[ahead]);
+            if let Column::ByRow(column) = behavior {
+                memory::prefetch(&column[ahead]);
+            }
+            let rows = log.offsets[episode] as usize..log.offsets[episode + 1] as usize;
+            let (last, is_cut) = (rows.end - 1, log.truncated[episode]);
+            let tail = if is_cut { self.gamma * frozen.values[log.last_state[episode] as usize][0] } else { 0.0 };
+            let reward = |row| log.reward[row] + if row == last { tail } else { 0.0 };
+            let probability = |row| behavior.at(row, log.state[row] as usize, log.pair(row));
+            memory::reserve(visits, rows.len())?;
+            point.cut += f64::from(is_cut);
+            point.used += walk_back(rows, self.gamma, reward, probability, |row, visit| {
+                visits.push((log.pair(row), visit));
+                frozen.greedy[log.state[row] as usize] as usize == log.pair(row)
+            }) as f64;
+        }
+        Ok(point)
+    }
 }
 
 impl Job for Trial<'_> {
@@ -75,7 +118,11 @@ impl Job for Trial<'_> {
     fn grain(&self, planned_steps: f64) -> Grain {
         let grain = self.source.grain();
         let laid_out = Layout::of(self.n_states * self.n_actions, planned_steps).grain(grain);
-        Grain { min_steps: laid_out.min_steps.min(grain.min_steps).div_ceil(2), shares: 24, ..laid_out }
+        let min_steps = match self.tails() {
+            Some(_) => 16 * grain.min_steps, // few of which are read
+            None => laid_out.min_steps.min(grain.min_steps).div_ceil(2),
+        };
+        Grain { min_steps, shares: 24, ..laid_out }
     }
 
     fn work(
@@ -92,6 +139,14 @@ impl Job for Trial<'_> {
         let counting = Counting { every_visit: self.every_visit, may_repeat: self.source.may_repeat(), window: None };
         let mut findings =
             Findings { point: Point { episodes: chunk.episodes as f64, ..Point::default() }, ..Findings::default() };
+
+        if let Some((log, behavior)) = self.tails() {
+            let episodes = chunk.first_episode as usize..(chunk.first_episode + chunk.episodes) as usize;
+            findings.point = self.read_tails(log, behavior, frozen, episodes.clone(), visits)?;
+            weighted.table.add_all(visits.iter().copied())?;
+            findings.entries = weighted.table.drain()?;
+            return Ok((chunk.counts(log.rows(episodes).pairs.len() as u64), findings));
+        }
 
         let greedy = Greedy { pairs: &frozen.greedy, epsilon };
         let mut sink = |mut block: Block, _: &mut Watch| {
@@ -129,7 +184,7 @@ impl Job for Trial<'_> {
             }
             visits.clear();
             memory::reserve(visits, steps.len())?;
-            findings.point.used += walk_back(steps, self.gamma, probability, |i, visit| {
+            findings.point.used += walk_each_back(steps, self.gamma, probability, |i, visit| {
                 if counted[i] {
                     visits.push((steps[i].row as usize, visit));
                 }

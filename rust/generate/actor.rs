@@ -38,6 +38,15 @@ impl<'a> Actor<'a> {
         self.overrule(self.policy.draw(state, word), state, word)
     }
 
+    /// The same, for a lone episode: a branch keeps the table's draw off its chain of look-ups.
+    #[inline(always)]
+    pub fn choose_alone(self, state: u32, word: u64) -> u32 {
+        match self.greedy {
+            Some((greedy, epsilon)) if u64::from(word as u32) >= epsilon => greedy[state as usize],
+            _ => self.policy.draw(state, word),
+        }
+    }
+
     /// The pair to play, given the one that `word` drew from the table. A uniform draw rests on the
     /// high half of the word, which leaves the low half to say whether to explore.
     #[inline(always)]

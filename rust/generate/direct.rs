@@ -15,6 +15,9 @@ use crate::model::{AliasView, Start, Transition};
 use crate::random::{GROUP, Stream};
 use crate::simd::vectorised;
 
+/// So few have too little to overlap to pay for the stages.
+const FEW_LANES: usize = 6;
+
 pub(super) struct DirectWalker<'a> {
     outcomes: AliasView<'a, Transition>,
     actor: Actor<'a>,
@@ -84,6 +87,26 @@ impl<'a> DirectWalker<'a> {
         stock.truncate(left);
         Ok(())
     }
+
+    /// Whole steps, one after another.
+    fn few(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()> {
+        let (Buffers { words, steps, .. }, count) = (&mut *self.buffers, 3 * rounds * lanes.len());
+        let words = stream.words(memory::scratch(words, count.next_multiple_of(GROUP))?, count).as_chunks().0;
+        let (outcomes, actor, start) = (self.outcomes, self.actor, self.start);
+        for (steps, words) in steps.chunks_mut(MAX_LANES).zip(words.chunks(lanes.len())) {
+            for (lane, &[for_outcome, for_action, for_start]) in lanes.clone().zip(words) {
+                let row = self.pairs[lane];
+                let Transition { next, reward } = outcomes.draw(row, for_outcome);
+                steps[lane] = Step { row, next, reward };
+                self.pairs[lane] = match next.ends() {
+                    false => actor.choose_alone(next.state(), for_action),
+                    true if start.by_pair => start.alias.view().draw(0, for_start),
+                    true => actor.choose(start.alias.view().draw(0, for_start), for_action),
+                };
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Walker for DirectWalker<'_> {
@@ -101,6 +124,9 @@ impl Walker for DirectWalker<'_> {
 
     fn advance(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()> {
         memory::scratch(&mut self.buffers.steps, rounds * MAX_LANES)?;
+        if lanes.len() <= FEW_LANES {
+            return self.few(lanes, rounds, stream);
+        }
         vectorised(
             #[inline(always)]
             || {

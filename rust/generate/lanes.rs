@@ -17,6 +17,7 @@ use crate::run::{Chunk, Use, Watch};
 pub(super) const MAX_LANES: usize = 32;
 /// The most steps that a lane takes in one burst.
 const ROUNDS: usize = 256;
+const CHECK_EVERY: usize = 2048; // steps
 /// An episode this long goes on alone, so that memory holds one endless episode at most.
 const LONG: usize = 1 << 17;
 
@@ -72,9 +73,12 @@ pub(super) fn play<W: Walker>(
     let limit = limits.first();
     let most_rounds = limit.div_ceil(limit.div_ceil(ROUNDS));
 
-    let (mut played, mut taken, mut rounds) = (0, 0, 1);
+    let (mut played, mut taken, mut rounds, mut checked) = (0, 0, 1, 0);
     while active > 0 {
-        watch.check()?;
+        if taken - checked > CHECK_EVERY {
+            watch.check()?;
+            checked = taken;
+        }
         let longest = (0..active).max_by_key(|&lane| open[lane].len()).unwrap_or(0);
         let playing = if open[longest].len() >= LONG { longest..longest + 1 } else { 0..active };
         // A burst is about as long as the episodes that are left need, so that little of it is dropped.

@@ -55,6 +55,10 @@ impl Source for Log<'_> {
     fn grain(&self) -> Grain {
         Grain::NATIVE
     }
+
+    fn as_log(&self) -> Option<&Log<'_>> {
+        Some(self)
+    }
 }
 
 impl Log<'_> {

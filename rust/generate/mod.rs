@@ -90,6 +90,10 @@ pub trait Source: Sync {
     fn may_repeat(&self) -> bool {
         true
     }
+
+    fn as_log(&self) -> Option<&Log<'_>> {
+        None
+    }
 }
 
 /// How long a played episode may go on.

@@ -25,6 +25,16 @@ pub trait Pairs: ExactSizeIterator<Item = u32> + Clone {}
 impl<P: ExactSizeIterator<Item = u32> + Clone> Pairs for P {}
 
 impl<'a> Column<'a> {
+    #[inline(always)]
+    pub fn at(self, row: usize, state: usize, pair: usize) -> f64 {
+        match self {
+            Self::ByRow(column) => column[row],
+            Self::ByPair(table) => table[pair],
+            Self::ByState(table) => table[state],
+            Self::Constant(constant) => constant,
+        }
+    }
+
     /// This column's number for each of `rows`.
     #[inline(always)]
     pub fn read(self, rows: &Rows<impl Pairs>, buffer: &'a mut Vec<f64>) -> Result<&'a [f64]> {

@@ -108,6 +108,16 @@ struct FirstPart {
     heaviest: [f64; WIDTH],
 }
 
+impl FirstPart {
+    #[inline(always)]
+    fn reach(&mut self, steps: usize) {
+        if self.totals.running.len() < steps {
+            self.totals.reach(steps);
+            self.unscaled.resize(steps.div_ceil(WIDTH), Default::default());
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 #[repr(align(64))]
 struct Unscaled([[f64; WIDTH]; 4]);
@@ -117,11 +127,8 @@ impl Visitor for First {
 
     #[inline(always)]
     fn visit<S: Simd>(&self, part: &mut FirstPart, episode: Episode<S>) {
+        part.reach(episode.len);
         let (FirstPart { terms, totals, unscaled, heaviest }, Episode { simd, len, .. }) = (part, episode);
-        if totals.running.len() < len {
-            totals.reach(len);
-            unscaled.resize(len.div_ceil(WIDTH), Default::default());
-        }
         let (mut own, mut most) = ([f64x8::splat(simd, 0.0); 3], episode.vector(heaviest, 0));
         episode.walk(
             #[inline(always)]
@@ -143,6 +150,27 @@ impl Visitor for First {
         let Wide { mantissa, scale } = episode.last_weight();
         totals.ended[len - 1].merge(Sums::new([mantissa, mantissa * mantissa, 0.0, 0.0], scale));
         terms.push([mantissa, scale, total(own[0]), total(own[1]), episode.first_value, total(own[2])]);
+    }
+
+    #[inline(always)]
+    fn visit_singles<S: Simd>(&self, part: &mut FirstPart, all: Episode<S>, values: &[f64]) -> bool {
+        let (Episode { len, mantissas, rewards, residuals, .. }, mut sums) = (all, [f64x8::splat(all.simd, 0.0); 4]);
+        for t in (0..len).step_by(WIDTH) {
+            let weights = all.vector(mantissas, t) * all.ones(len - t);
+            for (sum, column) in sums[1..].iter_mut().zip([mantissas, rewards, residuals]) {
+                *sum += weights * all.vector(column, t);
+            }
+            sums[0] += weights;
+        }
+        let sums = sums.map(total);
+        part.reach(1);
+        part.totals.running[0].merge(Sums::new(sums, 0.0));
+        part.totals.ended[0].merge(Sums::new([sums[0], sums[1], 0.0, 0.0], 0.0));
+        part.terms.extend((0..len).map(|i| {
+            let (weight, value) = (mantissas[i], values.get(i).copied().unwrap_or(0.0));
+            [weight, 0.0, rewards[i], weight * rewards[i], value, weight * residuals[i]]
+        }));
+        true
     }
 }
 
@@ -193,6 +221,16 @@ impl Visitor for Influence {
             },
         );
         influences.push(total(influence) - episode.last_weight().times(self.later[episode.len]));
+    }
+
+    #[inline(always)]
+    fn visit_singles<S: Simd>(&self, influences: &mut Vec<f64>, all: Episode<S>, _: &[f64]) -> bool {
+        let (inverse, mean, later) = (self.normalisers.unscaled[0], self.normalisers.means[0], self.later[1]);
+        let steps = all.mantissas[..all.len].iter().zip(all.residuals);
+        influences.extend(steps.map(|(&weight, signal)| {
+            weight * inverse * (signal - mean) - Wide { mantissa: weight, scale: 0.0 }.times(later)
+        }));
+        true
     }
 }
 

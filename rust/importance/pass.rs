@@ -16,6 +16,8 @@ use crate::run::{Crew, Poller, Watch, in_order};
 use crate::simd::level;
 
 const CHUNK_STEPS: usize = 1 << 16;
+/// Where episodes are short, this keeps what a chunk comes to in the cache.
+const CHUNK_EPISODES: usize = 1 << 13;
 /// A block of every column fits the nearest cache.
 const BLOCK_STEPS: usize = 512;
 pub(super) const WIDTH: usize = 8;
@@ -33,6 +35,12 @@ pub(super) trait Visitor: Sync {
     type Part: Default + Send;
 
     fn visit<S: Simd>(&self, part: &mut Self::Part, episode: Episode<S>);
+
+    /// A quicker way through a block of one-step episodes, where there is one. They come side by side, as if they
+    /// were the steps of one, with no scales. `values` are their v(S₀), or are empty. Says whether it took them.
+    fn visit_singles<S: Simd>(&self, _part: &mut Self::Part, _all: Episode<S>, _values: &[f64]) -> bool {
+        false
+    }
 }
 
 /// One episode's columns. Each runs on for at least [`WIDTH`] more finite numbers, which mean nothing.
@@ -46,10 +54,10 @@ pub(super) struct Episode<'a, S> {
     pub ratios: &'a [f64],
     pub rewards: &'a [f64],
     /// R_{t+1} + γ v(S_{t+1}) − q(S_t, A_t), or the reward without a value model.
-    residuals: &'a [f64],
+    pub residuals: &'a [f64],
     discounts: &'a [f64],
     /// The mantissas and scales of W_t. There are no scales where all are 0.
-    mantissas: &'a [f64],
+    pub mantissas: &'a [f64],
     scales: &'a [f64],
 }
 
@@ -156,7 +164,8 @@ impl Weighing<'_> {
         visitor: &V,
         mut merge: impl FnMut(V::Part) -> Result<()> + Send,
     ) -> Result<()> {
-        let chunks: Vec<Range<usize>> = self.log.runs(0..self.log.len(), CHUNK_STEPS).collect();
+        let steps = CHUNK_STEPS.min(CHUNK_EPISODES * self.log.reward.len().div_ceil(self.log.len().max(1)));
+        let chunks: Vec<Range<usize>> = self.log.runs(0..self.log.len(), steps).collect();
         let work = |scratch: &mut Scratch, chunk: u64, watch: &mut Watch| {
             let mut part = V::Part::default();
             for episodes in self.log.runs(chunks[chunk as usize].clone(), BLOCK_STEPS) {
@@ -227,6 +236,12 @@ impl Weighing<'_> {
             discounts.push(discounts.last().map_or(1.0, |&last| if last < 1e-200 { 0.0 } else { gamma * last }));
         }
 
+        let (rewards, residuals, scales) = (reward, residual, &*scales);
+        let block =
+            Episode { simd, len, gamma, first_value: 0.0, ratios, rewards, residuals, discounts, mantissas, scales };
+        if is_plain && len == episodes.len() && visitor.visit_singles(part, block, v) {
+            return Ok(());
+        }
         let columns = [target, behavior, reward, q, v];
         let mut fetched = 0;
         for bounds in offsets.windows(2) {
@@ -243,18 +258,7 @@ impl Weighing<'_> {
             let first_value = v.get(first).copied().unwrap_or(0.0);
             visitor.visit(
                 part,
-                Episode {
-                    simd,
-                    len: end - first,
-                    gamma,
-                    first_value,
-                    ratios,
-                    rewards,
-                    residuals,
-                    discounts,
-                    mantissas,
-                    scales,
-                },
+                Episode { len: end - first, first_value, ratios, rewards, residuals, mantissas, scales, ..block },
             );
         }
         Ok(())

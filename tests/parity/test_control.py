@@ -70,6 +70,18 @@ def test_on_a_log_no_action_is_clearly_better_by_the_policys_own_weighted_estima
         np.testing.assert_allclose(mcrs.control.off_policy(other, gamma=0.9, visits=visits).q, learned.q, atol=1e-12)
 
 
+def test_reading_only_the_tails_of_a_log_changes_nothing():
+    """Where no pair repeats, first visits, which take whole episodes, are all the visits."""
+    env = random_mdp(2, time_limit=3)
+    log = mcrs.rollout(env, random_policy(env, 0), episodes=3000, rng=0)
+    log = log[np.array([len(set(pairs)) == len(pairs) for pairs in np.split(log._pairs, log.offsets[1:-1])])]
+    assert 0 < log.truncated.sum() < len(log)
+    first, every = (mcrs.control.off_policy(log, gamma=0.9, visits=visits) for visits in ("first", "every"))
+    np.testing.assert_allclose(every.q, first.q, atol=1e-12)
+    np.testing.assert_allclose(every._memory.history, first._memory.history)
+    assert every._memory.history[0, :3] == pytest.approx([len(log), log.reward.sum(), log.truncated.sum()])
+
+
 def test_an_iteration_evaluates_its_frozen_policy_afresh():
     env, actions = random_mdp(2), [0, 1, 2, 0, 1, 2, 0]
     learned = mcrs.control.policy_iteration(env, episodes_per_iteration=200, iterations=1, initial=actions, rng=0)

@@ -77,6 +77,21 @@ def test_values_and_delta_method_errors(estimator, gamma, time_limit, seed):
     assert found.diagnostics.influential_episodes[most] == pytest.approx(influences[most], rel=1e-4)
 
 
+@pytest.mark.parametrize("estimator", ["is", "wis", "pdis", "wpdis", "dr", "wdr"])
+def test_a_run_of_one_step_episodes_counts_as_it_does_among_longer_ones(estimator):
+    log, target, q = setting(0, 12_000, None)
+    assert (log.lengths == 1).sum() > 1100  # two blocks and a part
+    mixed, grouped = (
+        mcrs.policy_value(it, target, estimator=estimator, gamma=0.7, **({"q": q} if "dr" in estimator else {}))
+        for it in (log, log[np.argsort(-log.lengths)])
+    )
+    assert (grouped.value, grouped.standard_error) == pytest.approx((mixed.value, mixed.standard_error), rel=1e-9)
+    assert grouped.confidence_interval == pytest.approx(mixed.confidence_interval, rel=1e-6)
+    np.testing.assert_allclose(
+        grouped.diagnostics.effective_sample_size_by_step, mixed.diagnostics.effective_sample_size_by_step
+    )
+
+
 @pytest.mark.parametrize("time_limit", [None, 3])
 def test_the_default_value_model_judges_each_half_with_the_others_model(time_limit):
     log, target, _ = setting(0, 200, time_limit)

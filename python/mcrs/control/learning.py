@@ -78,6 +78,7 @@ def sweep_log(stream: Stream, settings: Settings, memory: Memory, run: Run) -> b
     Where few episodes follow the policy, chance can keep it going round in circles. From then
     on, an action changes only for a gain that stands clear of its standard error.
     """
+    reward = sum(log.reward.sum() for log in stream)
     for caution in (0.0, CLEAR_GAIN):
         seen: set[bytes] = set()
         while len(seen) < MAX_SWEEPS and (policy := memory.greedy.tobytes()) not in seen:
@@ -106,6 +107,7 @@ def sweep_log(stream: Stream, settings: Settings, memory: Memory, run: Run) -> b
                         sweep.learner(moments),
                         1.0,
                     )
+            sweep.history[:, 1], sweep.history[0, 1] = 0, reward
             run.offset += int(memory.counts[0])
             if not _improve(memory, sweep, moments, caution):
                 return True

@@ -80,10 +80,11 @@ class Memory:
     def tried_actions(self) -> NDArray[np.int64]:
         """The greedy actions, with the best tried one in place of any that is untried."""
         actions = self.greedy.astype(np.int64)
-        states = np.flatnonzero(self.weights[np.arange(len(actions)), actions, 0] == 0)
-        tried = self.weights[states, :, 0] > 0
-        best = np.where(tried, self.q[states], -np.inf).argmax(axis=1)
-        actions[states] = np.where(tried[np.arange(len(best)), best], best, actions[states])
+        pairs = np.flatnonzero(tried := self.tried)
+        states = pairs // tried.shape[1]
+        states = states[~tried[states, actions[states]]]
+        states = states[np.diff(states, prepend=-1) > 0]
+        actions[states] = np.where(tried[states], np.nan_to_num(self.q[states]), -np.inf).argmax(axis=1)
         return actions
 
 

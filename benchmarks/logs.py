@@ -16,7 +16,7 @@ def main() -> None:
     log = mcrs.Episodes.from_frame(columns, extra=EXTRA)
     bootstrap = partial(loops.pdis_bootstrap(columns, 20, 0.99), 1000)
 
-    def calls(log: mcrs.Episodes) -> list[partial]:
+    def calls(log: mcrs.Episodes | list[mcrs.Episodes]) -> list[partial]:
         value = partial(mcrs.policy_value, log, "target_prob", gamma=0.99, threads=1, progress=False)
         five = partial(
             mcrs.compare,
@@ -55,8 +55,8 @@ def main() -> None:
         rows.append([name, duration(own), rival, duration(other), f"{other / own:.2f}x", "", "", ""])
 
     # Scaling is measured on longer runs. They come last, so that their gigabytes cannot disturb the times above.
-    longer = calls(mcrs.Episodes.from_frame(workloads.random_log(500_000, 200), extra=EXTRA))
-    longer[1] = partial(resampled, n_resamples=20_000)
+    longer = calls([mcrs.Episodes.from_frame(workloads.random_log(500_000, 200), extra=EXTRA)] * 4)
+    longer[1] = partial(resampled, n_resamples=30_000)
     for row, call in zip((rows[0], rows[2], rows[3]), longer, strict=True):
         row[-3:] = two_threads(call)
     print_table("Logs", ["Call", "mcrs", "Against", "Its time", "Ratio", *TWO_THREADS], rows)

@@ -44,7 +44,7 @@ def megabytes(peaks: Iterable[int]) -> str:
     return " / ".join(f"{peak / 1e6:.0f}" for peak in peaks)
 
 
-def two_threads(call: Callable[..., object], repeats: int = 9) -> list[str]:
+def two_threads(call: Callable[..., object], repeats: int = 7) -> list[str]:
     """The gain of two threads over one; and that of two whole calls at once, which is all that the machine has."""
 
     def twice() -> None:

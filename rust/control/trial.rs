@@ -120,7 +120,11 @@ impl Job for Trial<'_> {
         let laid_out = Layout::of(self.n_states * self.n_actions, planned_steps).grain(grain);
         let min_steps = match self.tails() {
             Some(_) => 16 * grain.min_steps, // few of which are read
-            None => laid_out.min_steps.min(grain.min_steps).div_ceil(2),
+            // A short batch is cut in two sooner than it would repay more chunks.
+            None => {
+                let usual = laid_out.min_steps.min(grain.min_steps).div_ceil(2);
+                usual.min((0.45 * planned_steps) as u64).max(usual.div_ceil(4))
+            }
         };
         Grain { min_steps, shares: 24, ..laid_out }
     }

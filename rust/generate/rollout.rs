@@ -93,7 +93,9 @@ impl Columns {
             )));
         }
         if steps > self.state.capacity() {
-            self.reserve(episodes as usize - self.lengths.len(), (1.05 * expected) as usize - self.state.len())?;
+            // Room that is never touched is free, and too little would mean a copy: so allow for the guess's error.
+            let room = expected * (1.02 + 4.0 / (done as f64).sqrt()).min(2.0);
+            self.reserve(episodes as usize - self.lengths.len(), room as usize - self.state.len())?;
         }
         self.lengths.extend(part.lengths);
         self.state.extend(part.state);

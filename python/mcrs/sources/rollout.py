@@ -18,6 +18,8 @@ from mcrs.sources.episodes import Episodes
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+BLOCK = 1 << 15
+
 
 def rollout(
     env: Environment,
@@ -66,15 +68,20 @@ def record(env: Environment, policy: Policy, play: Play, episodes: int, seed: in
     columns: dict[str, Any] = {}
     first_id = int(counts[0])
 
+    def pairs(rows: Any) -> Any:
+        return columns["state"][rows] * np.int32(env.n_actions) + columns["action"][rows]
+
     def log() -> Episodes:
         offsets = np.concatenate([[0], columns.pop("lengths").cumsum()])
-        pairs = columns["state"] * np.int32(env.n_actions) + columns["action"]
-        behavior_prob = policy.probabilities.ravel().take(pairs)
+        behavior_prob = np.empty(offsets[-1])
+        for first in range(0, len(behavior_prob), BLOCK):  # or the indices would take more memory than the column
+            rows = slice(first, first + BLOCK)
+            behavior_prob[rows] = policy.probabilities.take(pairs(rows))
         if play.start is not None and play.start.by_pair:
             cells, probabilities = play.start.cells, play.start.probabilities
             states = np.unique(cells // env.n_actions, return_inverse=True)[1]
             given_state = probabilities / np.bincount(states, probabilities)[states]
-            behavior_prob[offsets[:-1]] = given_state[np.searchsorted(cells, pairs[offsets[:-1]])]
+            behavior_prob[offsets[:-1]] = given_state[np.searchsorted(cells, pairs(offsets[:-1]))]
         shared = {name: getattr(env, name) for name in Episodes._SHARED} | {"time_limit": play.cut_at}
         ids = np.arange(first_id, first_id + len(offsets) - 1)
         return Episodes._of(**columns, **shared, offsets=offsets, behavior_prob=behavior_prob, ids=ids)

@@ -55,11 +55,36 @@ pub const PREFETCHED: usize = 128;
 #[inline(always)]
 pub fn prefetch_all<T>(table: &[T], indices: impl Iterator<Item = usize>) {
     if size_of_val(table) > 1 << 19 {
-        for entry in indices.map(|index| table.as_ptr().wrapping_add(index)) {
-            prefetch(entry);
-            if size_of::<T>() > align_of::<T>() {
-                prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
-            }
+        for_lines(table, indices, prefetch);
+    }
+}
+
+/// The same, for entries that are about to be written. Where another core has them, this saves asking it twice.
+#[inline(always)]
+pub fn claim_all<T>(table: &[T], indices: impl Iterator<Item = usize>) {
+    #[cfg(target_arch = "x86_64")]
+    if size_of_val(table) > 1 << 16 && *HAS_PREFETCHW {
+        // SAFETY: this processor has the instruction, a hint that cannot fault at any address.
+        return for_lines(table, indices, |line| unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        });
+    }
+    prefetch_all(table, indices);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe)] // older compilers need it
+static HAS_PREFETCHW: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+    // SAFETY: every x86-64 processor has CPUID, and this leaf of it.
+    unsafe { std::arch::x86_64::__cpuid(0x8000_0001) }.ecx & (1 << 8) != 0
+});
+
+#[inline(always)]
+fn for_lines<T>(table: &[T], indices: impl Iterator<Item = usize>, fetch: impl Fn(*const T)) {
+    for entry in indices.map(|index| table.as_ptr().wrapping_add(index)) {
+        fetch(entry);
+        if size_of::<T>() > align_of::<T>() {
+            fetch(entry.wrapping_add(1).wrapping_byte_sub(1));
         }
     }
 }

@@ -158,7 +158,7 @@ impl Entries {
 
     pub fn merge_into<M: Moments>(&self, total: &mut [M]) {
         for (cells, moments) in self.groups() {
-            memory::prefetch_all(total, cells.iter().map(|&cell| cell as usize));
+            memory::claim_all(total, cells.iter().map(|&cell| cell as usize));
             cells.iter().zip(moments).for_each(|(&cell, moments)| total[cell as usize].merge(moments));
         }
     }

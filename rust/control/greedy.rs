@@ -110,10 +110,14 @@ impl Stale {
             prefetch_all(rule.q, states.iter().map(|state| state * rule.n_actions));
             prefetch_all(values, states.iter().map(|state| state - first));
             for &state in &states {
-                let (place, before) = (state - first, pairs[state - first]);
+                let place = state - first;
                 rule.improve(state, &mut actions[place]);
-                (pairs[place], values[place]) = rule.freeze(state, actions[place]);
-                changed += u64::from(pairs[place] != before);
+                let (pair, value) = rule.freeze(state, actions[place]);
+                values[place] = value;
+                // Every thread plays from `pairs`, and would have to fetch again whatever is written.
+                if pair != pairs[place] {
+                    (pairs[place], changed) = (pair, changed + 1);
+                }
             }
         }
         *changes = changed;

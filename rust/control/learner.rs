@@ -8,7 +8,7 @@ use crate::accumulate::{Entries, Moments, VisitMoments, WeightedMoments};
 use crate::error::Result;
 use crate::generate::Divisor;
 use crate::importance::Wide;
-use crate::memory::prefetch_all;
+use crate::memory::claim_all;
 use crate::run::{Counts, Runner};
 
 /// 1/64 of the episodes so far. While there are more pairs than visits to go round, improving
@@ -97,8 +97,8 @@ impl Learner<'_> {
     fn absorb_entries<M: Moments>(&mut self, entries: &Entries, recency: f64, stale: &mut Stale) {
         let by_state = Divisor::new(self.n_actions);
         for (pairs, moments) in entries.groups::<M>() {
-            prefetch_all(self.q, pairs.iter().map(|&pair| pair as usize));
-            prefetch_all(self.weights, pairs.iter().map(|&pair| pair as usize));
+            claim_all(self.q, pairs.iter().map(|&pair| pair as usize));
+            claim_all(self.weights, pairs.iter().map(|&pair| pair as usize));
             for (&pair, (value, weight)) in pairs.iter().zip(moments.iter().map(M::mean)) {
                 self.update(pair as usize, value, weight * recency);
                 stale.insert(by_state.divide(pair));

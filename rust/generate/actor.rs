@@ -2,6 +2,7 @@
 
 use std::hint::select_unpredictable;
 
+use crate::memory;
 use crate::model::{AliasView, Policy};
 
 /// The greedy pair of each state, played with probability 1 − ε in place of a uniform policy's choice.
@@ -30,6 +31,14 @@ impl<'a> Actor<'a> {
     pub fn new(policy: &'a Policy, greedy: Option<Greedy<'a>>) -> Self {
         let greedy = greedy.map(|greedy| (greedy.pairs, (greedy.epsilon * 2f64.powi(32)).ceil() as u64));
         Self { policy: policy.alias.view(), greedy }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self, state: u32) {
+        self.policy.prefetch_row(state);
+        if let Some((greedy, _)) = self.greedy {
+            memory::prefetch(greedy.as_ptr().wrapping_add(state as usize));
+        }
     }
 
     /// The pair to play.

@@ -70,7 +70,7 @@ impl<'a> DirectWalker<'a> {
         for ((step, &row), aim) in steps.iter_mut().zip(&*pairs).zip(outcome_aims.iter().map_while(|aim| *aim)) {
             let Transition { next, reward } = aim.read();
             *step = Step { row, next, reward };
-            actor.policy.prefetch_row(next.state());
+            actor.prefetch(next.state());
         }
         for ((aim, step), &word) in action_aims.iter_mut().zip(&*steps).zip(for_actions) {
             *aim = Some(actor.policy.aim(step.next.state(), word).prefetched());

@@ -162,7 +162,7 @@ impl Weighing<'_> {
         &self,
         poller: &mut Poller,
         visitor: &V,
-        mut merge: impl FnMut(V::Part) -> Result<()> + Send,
+        mut merge: impl FnMut(V::Part) -> Result<()>,
     ) -> Result<()> {
         let steps = CHUNK_STEPS.min(CHUNK_EPISODES * self.log.reward.len().div_ceil(self.log.len().max(1)));
         let chunks: Vec<Range<usize>> = self.log.runs(0..self.log.len(), steps).collect();

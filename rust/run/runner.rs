@@ -61,12 +61,7 @@ impl<'a, J: Job> Runner<'a, J> {
         }
     }
 
-    pub fn run(
-        &mut self,
-        batch: &J::Batch,
-        episodes: u64,
-        mut merge: impl FnMut(J::Part) -> Result<()> + Send,
-    ) -> Result<()> {
+    pub fn run(&mut self, batch: &J::Batch, episodes: u64, mut merge: impl FnMut(J::Part) -> Result<()>) -> Result<()> {
         let pilot = if self.pace.is_none() { episodes.min(self.job.grain(0.0).pilot) } else { 0 };
         for episodes in [0..pilot, pilot..episodes].into_iter().filter(|episodes| !episodes.is_empty()) {
             let pace = self.pace.unwrap_or(1.0);

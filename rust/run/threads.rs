@@ -1,4 +1,6 @@
 //! Numbered tasks on several threads, merged in order.
+//!
+//! The calling thread does all the merging, between tasks of its own. So what they are merged into stays in one cache.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -19,7 +21,7 @@ pub fn in_order<S: Send, T: Send>(
     crew: &mut Crew,
     poller: &mut Poller,
     work: impl Fn(&mut S, u64, &mut Watch) -> Result<T> + Sync,
-    mut merge: impl FnMut(T) -> Result<u64> + Send,
+    mut merge: impl FnMut(T) -> Result<u64>,
 ) -> Result<()> {
     let Some((own, others)) = scratches.split_first_mut() else { return Ok(()) };
     if others.is_empty() {
@@ -35,89 +37,103 @@ pub fn in_order<S: Send, T: Send>(
         count,
         lead: 8 * others.len() as u64,
         next: AtomicU64::new(0),
-        merged: AtomicU64::new(0),
-        done: AtomicU64::new(poller.done),
+        news: AtomicU64::new(0),
         stop: AtomicBool::new(false),
-        state: Mutex::new(State { waiting: BTreeMap::new(), error: None }),
-        advanced: Condvar::new(),
-        merge: Mutex::new(merge),
+        state: Mutex::new(State { merged: 0, waiting: BTreeMap::new(), error: None }),
+        changed: Condvar::new(),
     };
-    crew.share(others.iter_mut(), |scratch| queue.work(scratch, None, &work), || queue.work(own, Some(poller), &work));
+    crew.share(
+        others.iter_mut(),
+        |scratch| queue.attend(None, |watch| queue.help(watch, |task, watch| work(scratch, task, watch))),
+        || queue.attend(Some(poller), |watch| queue.direct(watch, |task, watch| work(own, task, watch), merge)),
+    );
     queue.state.into_inner().unwrap_or_else(PoisonError::into_inner).error.map_or(Ok(()), Err)
 }
 
-struct Queue<T, M> {
+struct Queue<T> {
     count: u64,
     /// How far tasks may run ahead of the merging, which bounds the results held.
     lead: u64,
     next: AtomicU64,
-    /// Changes only while `state` is locked.
-    merged: AtomicU64,
-    done: AtomicU64,
+    /// Counts the changes of `state`, so that a thread can look out for one without the lock.
+    news: AtomicU64,
     stop: AtomicBool,
     state: Mutex<State<T>>,
-    advanced: Condvar,
-    merge: Mutex<M>,
+    changed: Condvar,
 }
 
 struct State<T> {
+    merged: u64,
     waiting: BTreeMap<u64, T>,
     error: Option<Error>,
 }
 
-impl<T, M: FnMut(T) -> Result<u64>> Queue<T, M> {
-    fn work<S>(
-        &self,
-        scratch: &mut S,
-        poller: Option<&mut Poller>,
-        work: impl Fn(&mut S, u64, &mut Watch) -> Result<T>,
-    ) {
-        let mut watch = Watch { stop: &self.stop, poller };
+impl<T> Queue<T> {
+    /// Plays one thread's part. If that fails, the others stop.
+    fn attend(&self, poller: Option<&mut Poller>, part: impl FnOnce(&mut Watch) -> Result<()>) {
         let _stop_the_others = StopOnPanic(&self.stop);
-        let mut take_tasks = || {
-            loop {
-                let task = self.next.fetch_add(1, Relaxed);
-                if task >= self.count {
-                    // The calling thread goes on polling until the others are done.
-                    return if watch.poller.is_some() { self.await_merged(self.count, &mut watch) } else { Ok(()) };
-                }
-                self.await_merged(task.saturating_sub(self.lead), &mut watch)?;
-                self.deliver(task, work(scratch, task, &mut watch)?)?;
-            }
-        };
-        if let Err(error) = take_tasks() {
-            if !matches!(error, Error::Stopped) {
-                lock(&self.state).error.get_or_insert(error);
-            }
-            self.stop.store(true, Relaxed);
-            self.advanced.notify_all();
+        match part(&mut Watch { stop: &self.stop, poller }) {
+            Ok(()) | Err(Error::Stopped) => (),
+            Err(error) => self.change(|state| {
+                state.error.get_or_insert(error);
+                self.stop.store(true, Relaxed);
+            }),
         }
     }
 
-    fn await_merged(&self, tasks: u64, watch: &mut Watch) -> Result<()> {
-        loop {
-            watch.report(self.done.load(Relaxed));
-            if soon(|| (self.merged.load(Relaxed) >= tasks).then_some(())).is_some() {
-                return if tasks == self.count { Ok(()) } else { watch.check() };
-            }
-            let is_behind = |_: &mut _| self.merged.load(Relaxed) < tasks && !self.stop.load(Relaxed);
-            drop(self.advanced.wait_timeout_while(lock(&self.state), POLL_INTERVAL, is_behind));
-            watch.check()?;
+    fn help(&self, watch: &mut Watch, mut work: impl FnMut(u64, &mut Watch) -> Result<T>) -> Result<()> {
+        while let Some(task) = self.take_before(self.count) {
+            self.wait_for(watch, |state| (task <= state.merged + self.lead).then_some(()))?;
+            self.file(task, work(task, watch)?);
         }
+        Ok(())
     }
 
-    /// Files a result, and merges all whose turn has come. Other threads carry on meanwhile.
-    fn deliver(&self, task: u64, result: T) -> Result<()> {
+    fn direct(
+        &self,
+        watch: &mut Watch,
+        mut work: impl FnMut(u64, &mut Watch) -> Result<T>,
+        mut merge: impl FnMut(T) -> Result<u64>,
+    ) -> Result<()> {
+        for turn in 0..self.count {
+            while !lock(&self.state).waiting.contains_key(&turn) {
+                let Some(task) = self.take_before(self.count.min(turn + self.lead)) else { break };
+                self.file(task, work(task, watch)?);
+            }
+            let done = merge(self.wait_for(watch, |state| state.waiting.remove(&turn))?)?;
+            watch.report(done);
+            self.change(|state| state.merged += 1);
+        }
+        Ok(())
+    }
+
+    fn take_before(&self, end: u64) -> Option<u64> {
+        self.next.fetch_update(Relaxed, Relaxed, |next| (next < end).then_some(next + 1)).ok()
+    }
+
+    fn file(&self, task: u64, result: T) {
+        self.change(|state| drop(state.waiting.insert(task, result)));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State<T>)) {
         let mut state = lock(&self.state);
-        state.waiting.insert(task, result);
+        change(&mut state);
+        self.news.fetch_add(1, Relaxed);
+        drop(state);
+        self.changed.notify_all();
+    }
+
+    fn wait_for<R>(&self, watch: &mut Watch, mut find: impl FnMut(&mut State<T>) -> Option<R>) -> Result<R> {
         loop {
-            let turn = self.merged.load(Relaxed);
-            let Some(result) = state.waiting.remove(&turn) else { return Ok(()) };
-            drop(state);
-            self.done.store(lock(&self.merge)(result)?, Relaxed);
-            state = lock(&self.state);
-            self.merged.store(turn + 1, Relaxed);
-            self.advanced.notify_all();
+            watch.check()?;
+            let seen = self.news.load(Relaxed);
+            if let Some(found) = find(&mut lock(&self.state)) {
+                return Ok(found);
+            }
+            let is_quiet = || self.news.load(Relaxed) == seen;
+            if soon(|| (!is_quiet()).then_some(())).is_none() {
+                drop(self.changed.wait_timeout_while(lock(&self.state), POLL_INTERVAL, |_| is_quiet()));
+            }
         }
     }
 }

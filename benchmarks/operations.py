@@ -1,6 +1,6 @@
 """Every public operation at a small, a usual and a ten-times size, on one thread, beside the best alternative.
 
-Each case takes a size and gives our call and the rival's. Nothing was tuned on these shapes or seeds.
+Each case takes a size and gives our call and the rival's. The shapes and seeds are not the yardstick's.
 """
 
 import functools

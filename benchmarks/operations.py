@@ -124,11 +124,11 @@ def played(steps: int) -> mcrs.Episodes:
     return mcrs.rollout(it.mdp, it.policy, episodes=it.episodes(steps), rng=74)
 
 
-def on_a_log(call: Callable[..., Any], rivals: list[Callable[..., Any]], steps: int, **options: Any):
+def on_a_log(call: Callable[..., Any], rivals: list[Callable[..., Any]], steps: int):
     target = setting("400 states").target
     arguments = {mcrs.compare: [{"new": target}], control.off_policy: []}.get(call, [target])
     log = logged.Log(*(getattr(played(steps), name) for name in logged.Log._fields))
-    ours = partial(call, played(steps), *arguments, gamma=0.99, **ONE, **options)
+    ours = partial(call, played(steps), *arguments, gamma=0.99, **ONE)
     return ours, lambda: [rival(log, target.probabilities, 0.99) for rival in rivals]
 
 

@@ -34,8 +34,7 @@ pub struct Sensitivities<'a> {
 
 impl Fold {
     fn episodes(self, log: &Log) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let rows = |episode: usize| (episode, log.offsets[episode] as usize..log.offsets[episode + 1] as usize);
-        (self.first..log.len()).step_by(self.stride).map(rows)
+        (self.first..log.len()).step_by(self.stride).map(|episode| (episode, log.rows_of(episode)))
     }
 
     pub fn tally(self, log: &Log, n_states: usize) -> Result<Tallies> {

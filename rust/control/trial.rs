@@ -94,7 +94,7 @@ impl Trial<'_> {
             if let Column::ByRow(column) = behavior {
                 memory::prefetch(&column[ahead]);
             }
-            let rows = log.offsets[episode] as usize..log.offsets[episode + 1] as usize;
+            let rows = log.rows_of(episode);
             let (last, is_cut) = (rows.end - 1, log.truncated[episode]);
             let tail = if is_cut { self.gamma * frozen.values[log.last_state[episode] as usize][0] } else { 0.0 };
             let reward = |row| log.reward[row] + if row == last { tail } else { 0.0 };

@@ -68,6 +68,11 @@ impl Log<'_> {
     }
 
     #[inline(always)]
+    pub fn rows_of(&self, episode: usize) -> Range<usize> {
+        self.offsets[episode] as usize..self.offsets[episode + 1] as usize
+    }
+
+    #[inline(always)]
     pub fn pair(&self, row: usize) -> usize {
         self.state[row] as usize * self.n_actions + self.action[row] as usize
     }

@@ -4,14 +4,25 @@ BIN := .venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: demo test lint bench bench-all bench-scope coverage wheel check-wheel build
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-oldest lint bench bench-all bench-scope coverage wheel check-wheel build
 
 demo: .venv/demo build
-	$(BIN)/python examples/demo.py
+	@$(BIN)/python examples/demo.py
 
 test: .venv/dev build
 	cargo test --locked --quiet
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# The inputs, other libraries and the README, at the lowest versions that pyproject.toml allows.
+test-oldest: wheel
+	test -d target/oldest || $(PYTHON) -m venv target/oldest
+	$(PYTHON) tests/oldest.py > target/oldest/constraints.txt
+	target/oldest/bin/python $(PIP) 'pip>=25.1'
+	target/oldest/bin/python $(PIP) --constraint target/oldest/constraints.txt --group oldest "$$(echo dist/*.whl)[all]"
+	target/oldest/bin/python $(PIP) --force-reinstall --no-deps dist/*.whl
+	target/oldest/bin/python -m pytest -q -n 2 tests/inputs tests/interop 'tests/test_docs.py::test_it_runs[README.md]'
 
 lint: .venv/dev build
 	$(BIN)/ruff check
@@ -31,13 +42,13 @@ bench-all: .venv/dev build
 # SCOPE-RL pins old packages, so it has an environment of its own.
 bench-scope: wheel
 	test -d target/scope || $(PYTHON) -m venv target/scope
-	target/scope/bin/python -m pip install --quiet 'pip>=25.1'
-	target/scope/bin/python -m pip install --quiet --group scope
-	target/scope/bin/python -m pip install --quiet --force-reinstall --no-deps dist/*.whl
+	target/scope/bin/python $(PIP) 'pip>=25.1'
+	target/scope/bin/python $(PIP) --group scope
+	target/scope/bin/python $(PIP) --force-reinstall --no-deps dist/*.whl
 	target/scope/bin/python -m benchmarks scope_rl
 
 coverage: .venv/dev build
-	$(BIN)/python -m benchmarks coverage
+	$(BIN)/python -m benchmarks trust
 
 wheel: .venv/build
 	rm -rf dist
@@ -47,11 +58,14 @@ wheel: .venv/build
 check-wheel: wheel
 	$(BIN)/python tests/installation.py dist/*.whl dist/*.tar.gz git+file://$(CURDIR)
 
+# Not `maturin develop`, which would install the whole dev group.
 build: .venv/build
-	$(BIN)/maturin develop --locked --release --quiet
+	@echo "Building mcrs"
+	@PATH="$(CURDIR)/$(BIN):$$PATH" MATURIN_PEP517_ARGS="--locked" $(BIN)/python $(PIP) --no-build-isolation --editable .
 
 .venv/build .venv/demo .venv/dev: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --group $(@F)
-	touch $@
+	@echo "Installing the $(@F) group in .venv"
+	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python $(PIP) 'pip>=25.1'
+	@$(BIN)/python $(PIP) --group $(@F)
+	@touch $@

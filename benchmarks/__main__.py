@@ -7,15 +7,28 @@ import os
 SUITES = {
     "yardstick": ["simulation", "logs"],
     "all": ["simulation", "logs", "simulators", "overheads", "operations"],
+    "trust": ["coverage", "confidence"],
     **{
-        name: [name] for name in ("simulation", "logs", "simulators", "overheads", "operations", "scope_rl", "coverage")
+        name: [name]
+        for name in (
+            "simulation",
+            "logs",
+            "simulators",
+            "overheads",
+            "operations",
+            "scope_rl",
+            "coverage",
+            "confidence",
+        )
     },
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("only", nargs="*", help="for simulation and operations: text that the rows to run must contain")
+    parser.add_argument(
+        "only", nargs="*", help="for simulation, operations and confidence: text that the rows to run must contain"
+    )
     arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads would spin on the second core
     for name in SUITES[arguments.suite]:

@@ -11,12 +11,17 @@ EXTRA = "target_prob", "q", "v"
 FIVE = "is", "wis", "pdis", "wpdis", "dr"
 
 
+def repeated(call: partial, times: int, **keywords: int) -> None:
+    for _ in range(times):
+        call(**keywords)
+
+
 def main() -> None:
     columns = workloads.random_log(100_000, 20)
     log = mcrs.Episodes.from_frame(columns, extra=EXTRA)
     bootstrap = partial(loops.pdis_bootstrap(columns, 20, 0.99), 1000)
 
-    def calls(log: mcrs.Episodes | list[mcrs.Episodes]) -> list[partial]:
+    def calls(log: mcrs.Episodes) -> list[partial]:
         value = partial(mcrs.policy_value, log, "target_prob", gamma=0.99, threads=1, progress=False)
         five = partial(
             mcrs.compare,
@@ -55,7 +60,8 @@ def main() -> None:
         rows.append([name, duration(own), rival, duration(other), f"{other / own:.2f}x", "", "", ""])
 
     # Scaling is measured on longer runs. They come last, so that their gigabytes cannot disturb the times above.
-    longer = calls([mcrs.Episodes.from_frame(workloads.random_log(500_000, 200), extra=EXTRA)] * 4)
+    long_log = mcrs.Episodes.from_frame(workloads.random_log(500_000, 200), extra=EXTRA)
+    longer = [partial(repeated, call, 4) for call in calls(long_log)]
     longer[1] = partial(resampled, n_resamples=30_000)
     for row, call in zip((rows[0], rows[2], rows[3]), longer, strict=True):
         row[-3:] = two_threads(call)

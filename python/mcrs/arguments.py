@@ -16,6 +16,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Codes: TypeAlias = NDArray[np.int32]
 Flags: TypeAlias = NDArray[np.bool_]
+Hashes: TypeAlias = NDArray[np.uint64]
 Array = TypeVar("Array", bound=NDArray[Any])
 
 MAX_SIZE = _native.MAX_SIZE
@@ -91,6 +92,8 @@ def starts_with(column: Any, kinds: type | tuple[type, ...]) -> bool:
 
 
 def _numeric(name: str, value: object) -> NDArray[Any]:
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf":
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O":

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcrs.arguments import DEFAULT, Default, Flags, Floats, Ints, flags, frozen, number
+from mcrs.arguments import DEFAULT, Default, Flags, Floats, Ints, frozen, number
 from mcrs.dynamics import Dynamics
 from mcrs.errors import NonTerminatingError
 from mcrs.matching import as_policy
+from mcrs.origin import GIVEN
 from mcrs.policy import Policy, PolicyLike
 from mcrs.results.display import Column, Result
 from mcrs.sources.mdp import MDP
+from mcrs.table import allowed_mask, traced
 
 __all__ = ["Solution", "action_values", "policy_value", "solve", "state_values"]
 
@@ -31,13 +33,20 @@ def state_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats:
     >>> state_values(MDP.from_outcomes([0, 0], [0, 0], [0, 0], [0.5, 0.5], [1, 1], [False, True], start=0), [0])
     array([2.])
     """
-    return _state_values(mdp, Dynamics.of(mdp), as_policy(policy, mdp), number("gamma", gamma, 0, 1), mdp._first)
+    dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
+    return _discounted(_state_values(mdp, dynamics, as_policy(policy, mdp), gamma, mdp._first), gamma)
+
+
+def _discounted(values: Floats, gamma: float) -> Floats:
+    """So that they are not taken for a `tail` under another discount."""
+    marked: Floats = traced(values, GIVEN, gamma=gamma)
+    return marked
 
 
 def _state_values(mdp: MDP, dynamics: Dynamics, policy: Policy, gamma: float, start: Any) -> Floats:
     mdp._may_never_end(policy, start, gamma)
     unknown = mdp._model.ill_defined_states(policy._table, gamma == 1) & mdp._acts
-    values = dynamics.values(policy.probabilities * ~unknown[:, None], gamma)
+    values = dynamics.values(policy._probabilities * ~unknown[:, None], gamma)
     if unknown.any():
         outcomes = mdp.outcomes
         is_terminal = ~policy._defined & np.isin(np.arange(mdp.n_states), outcomes.next_state[outcomes.terminated])
@@ -73,7 +82,7 @@ def policy_value(
         values = _state_values(mdp, dynamics, player, gamma, first)
     else:
         mdp._check_defined(player, first)
-        transitions, rewards = dynamics.chain(player.probabilities)
+        transitions, rewards = dynamics.chain(player._probabilities)
         values = np.zeros(mdp.n_states)
         for _ in range(limit - first.by_pair):
             before, values = values, rewards + gamma * (transitions @ values)
@@ -105,7 +114,7 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
     With γ = 1 it is the best of those that end their episodes. States from which none does are NaN.
     """
     dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
-    permitted = mdp.allowed if allowed is None else mdp.allowed & flags("allowed", allowed, mdp.allowed.shape)
+    permitted = mdp.allowed if allowed is None else mdp.allowed & allowed_mask(allowed, mdp.states, mdp.actions)
     for state in np.flatnonzero(mdp._live & ~permitted.any(axis=1))[:1]:
         raise ValueError(f"{mdp._labelling.place(state)}: allowed leaves no action in this state")
     permitted = np.where(permitted.any(axis=1, keepdims=True), permitted, mdp.allowed)
@@ -115,7 +124,7 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
     doomed = (actions < 0) & mdp._acts & (gamma == 1)
     for state in np.flatnonzero(doomed & (mdp.start > 0))[:1]:
         raise NonTerminatingError(
-            f"{mdp._labelling.place(state)}: no policy is sure to end from this state. Use gamma < 1"
+            f"{mdp._labelling.place(state)}: no policy is sure to end from this state. {mdp._ending_advice}"
         )
     actions = np.where(actions < 0, permitted.argmax(axis=1), actions)
     risky = (dynamics.transitions @ doomed.astype(float)).reshape(permitted.shape) > 0
@@ -127,12 +136,13 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
         if gamma == 1 and (endless := mdp._model.ill_defined_states(policy._table, True) & mdp._acts & ~doomed).any():
             raise NonTerminatingError(
                 f"{mdp._labelling.place(int(endless.argmax()))}: a loop from here gains reward without end. "
-                "Use gamma < 1"
+                f"{mdp._ending_advice}"
             )
-        values = dynamics.values(policy.probabilities * ~doomed[:, None], gamma, values)
+        values = dynamics.values(policy._probabilities * ~doomed[:, None], gamma, values)
         if not _improve(dynamics, gamma, penalty, actions, values):
             values[doomed] = np.nan
-            return Solution(policy, frozen(values), frozen(_masked(mdp, dynamics.backup(values, gamma), permitted)))
+            q = _masked(mdp, dynamics.backup(values, gamma), permitted)
+            return Solution(policy, frozen(_discounted(values, gamma)), frozen(q))
 
 
 def _improve(dynamics: Dynamics, gamma: float, penalty: Floats, actions: Ints, values: Floats) -> bool:

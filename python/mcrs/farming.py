@@ -17,7 +17,13 @@ TASK_SECONDS = 0.1
 TASKS_IN_FLIGHT = 64
 JOBS_KEPT = 4
 
-_jobs: dict[str, Callable[..., Any]] = {}
+
+class Job(NamedTuple):
+    run: Callable[..., Any]
+    check: Callable[[], None] | None
+
+
+_jobs: dict[str, Job] = {}
 _process = uuid.uuid4().hex
 
 
@@ -33,21 +39,23 @@ class Reply(NamedTuple):
     seconds: float
 
 
-def serve(key: str, job: Callable[..., Any] | None, role: Worker, ticket: int) -> Reply:
+def serve(key: str, job: Job | None, role: Worker, ticket: int) -> Reply:
     """Runs on a worker. The `ticket` keeps Dask from taking a repeated task for one that it has done."""
     worker = f"{_process} {os.getpid()}"
+    if job is not None and job.check is not None and key not in _jobs:
+        job.check()
     job = _jobs.get(key) if job is None else _jobs.setdefault(key, job)
     for old in list(_jobs)[:-JOBS_KEPT]:
         _jobs.pop(old, None)
     began = time.perf_counter()
-    return Reply(worker, None if job is None else job(role), time.perf_counter() - began)
+    return Reply(worker, None if job is None else job.run(role), time.perf_counter() - began)
 
 
 class Farm:
     """Gives the results of a job's chunks, in order."""
 
-    def __init__(self, executor: Executor, job: Callable[..., Any]) -> None:
-        self._executor, self._job, self._key = executor, job, uuid.uuid4().hex
+    def __init__(self, executor: Executor, run: Callable[..., Any], check: Callable[[], None] | None) -> None:
+        self._executor, self._job, self._key = executor, Job(run, check), uuid.uuid4().hex
         self._tickets = itertools.count()
         self._workers: set[str] = set()
         self._chunks_a_task = 1

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import numbers
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from mcrs.arguments import DEFAULT, Default, choice, floats, number, step_limit, whole
 from mcrs.running import Run
 from mcrs.sources.environment import Environment
 from mcrs.sources.episodes import check_is_log
+from mcrs.table import Table
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -35,7 +37,7 @@ class Keywords:
     behavior: Any = None
     estimator: str = "wis"
     q: Any = None
-    v: str | None = None
+    v: Any = None
     clip: float | None = None
     baseline: float | None = None
     lookahead: int | None = None
@@ -71,7 +73,16 @@ class Keywords:
             self.return_range = low, high
         self.lookahead = step_limit("lookahead", self.lookahead)
         if self.lookahead is not None and self.tail is None:
-            raise ValueError("lookahead needs tail=, the state values to end each return with (or tail=0)")
+            raise ValueError("lookahead needs tail=, the state values to end each return with")
+        if self.tail is not None and not isinstance(self.tail, numbers.Real):
+            self.tail = Table.read("tail", self.tail, 1)
+            if self.tail.gamma not in (None, self.gamma):
+                raise ValueError(
+                    f"tail holds values under the discount gamma={self.tail.gamma:g}, but this call has "
+                    f"gamma={self.gamma:g}"
+                )
+        if self.q is not None and not isinstance(self.q, (str, Mapping)):
+            self.q = Table.read("q", self.q, 2)
 
         if not isinstance(self.source, Environment):
             check_is_log(self.source)
@@ -102,10 +113,30 @@ class Keywords:
                 "except with is, pdis and dais: it cancels in the weighted estimators, and q does its work in dr",
                 "baseline",
             )
-        if isinstance(self.q, str) != (self.v is not None):
+
+    def check_value_model(self) -> None:
+        """For one policy."""
+        if isinstance(self.q, Mapping) or isinstance(self.q, str) != (self.v is not None):
             raise ValueError(
                 "give either q= a table, from which v follows, or both q= and v= the names of extra columns"
             )
 
+    def for_policy(self, name: Any, names: Collection[Any]) -> Keywords:
+        """With that policy's own q and v, where they are dicts by the `names` of the policies."""
+        own = {}
+        for role, given in (("q", self.q), ("v", self.v)):
+            if isinstance(given, Mapping) and name is not None:
+                if given.keys() != set(names):
+                    raise ValueError(f"as a dict, {role} needs an entry for each of the policies {list(names)}")
+                own[role] = given[name]
+        if isinstance(self.v, str) and len(names) > 1:
+            raise ValueError(
+                "v is the mean of q under one policy, so one column cannot serve several: pass v= a dict of columns "
+                "by the name of the policy"
+            )
+        return replace(self, **own) if own else self
+
     def run(self) -> Run:
-        return Run(self.threads, self.executor, self.progress, parallel=getattr(self.source, "_is_parallel", True))
+        if isinstance(self.source, Environment):
+            return self.source._run(self.threads, self.executor, self.progress)
+        return Run(self.threads, self.executor, self.progress)

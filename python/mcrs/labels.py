@@ -1,13 +1,18 @@
 """The names of states and actions, and how tables under different names line up."""
 
+import datetime
 import numbers
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mcrs.arguments import Flags, Floats, Ints, shown
+from mcrs import _native
+from mcrs.arguments import Flags, Hashes, Ints, shown
+
+SPARE_STATES, SPARE_ACTIONS = 1024, 32
 
 
 class Names(tuple[Any, ...]):
@@ -20,6 +25,10 @@ class Names(tuple[Any, ...]):
     @cached_property
     def has_integers(self) -> bool:
         return any(isinstance(label, numbers.Real) for label in self)
+
+    @cached_property
+    def spellings(self) -> dict[str, Hashable]:
+        return {spelling(label): label for label in self}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Names, (tuple(self),)
@@ -47,6 +56,10 @@ class Space(Protocol):
     def _live(self) -> Flags:
         """The states in which episodes can need an action."""
 
+    def _has_rows(self, length: int) -> bool:
+        """Whether an array this long may be by row, and not by state."""
+        return False
+
 
 def as_labels(name: str, labels: Iterable[Hashable] | None, size: int | None = None) -> Labels:
     if labels is None:
@@ -73,11 +86,60 @@ def as_labels(name: str, labels: Iterable[Hashable] | None, size: int | None = N
 
 def plain(value: Any) -> Any:
     """A label for `value`: NumPy scalars become Python's, and arrays, lists and dicts become tuples."""
+    if isinstance(value, (np.datetime64, np.timedelta64)):  # whose `tolist` can be a count of nanoseconds
+        micro = value.astype(f"{value.dtype.kind}8[us]")
+        return micro.item() if micro == value and not isinstance(micro.item(), int) else value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM" and value.ndim:
+        value = list(value)
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, dict):
-        value = [value[key] for key in sorted(value)]
+        value = [value[key] for key in sorted(value, key=order)]
     return tuple(map(plain, value)) if type(value) in (list, tuple) else value
+
+
+def spelling(label: Hashable) -> str:
+    """Equal for labels that differ only in letter case, in surrounding spaces, or in being text."""
+    return str(label).strip().casefold()
+
+
+def order(label: Hashable) -> tuple[Any, ...]:
+    """Sorts labels of any kinds, with "s2" before "s10"."""
+    if isinstance(label, tuple):
+        return 2, tuple(map(order, label))
+    if isinstance(label, datetime.timedelta):
+        return 0, label.total_seconds()
+    is_number = isinstance(label, numbers.Number) and not isinstance(label, (complex, np.timedelta64))
+    return (0, label) if is_number else (1, len(str(label)), str(label))
+
+
+def are_own_indices(greatest: int, count: int, spare: int) -> bool:
+    """Whether so many whole numbers from 0 leave few enough gaps to index a table."""
+    return greatest < 2 * count + spare
+
+
+def in_order(labels: Labels, spare: int) -> Labels:
+    """The labels as a log that had them all would list them."""
+    if isinstance(labels, range):
+        return labels
+    if all(type(label) is int and label >= 0 for label in labels) and are_own_indices(max(labels), len(labels), spare):
+        return range(max(labels) + 1)
+    return Names(sorted(labels, key=order))
+
+
+def hashes(labels: Labels | NDArray[Any]) -> Hashes:
+    """The same for equal labels, in any process."""
+    if isinstance(labels, range):
+        labels = np.arange(len(labels))
+    elif not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iu":
+        listed = labels.tolist() if isinstance(labels, np.ndarray) and labels.dtype.kind == "O" else map(plain, labels)
+        own = [tuple(label) if isinstance(label, tuple) else label for label in listed]
+        whole = [place for place, label in enumerate(own) if type(label) is int and abs(label) < 2**63]
+        digests = _native.text_digests([ascii(str(label)) for label in own])
+        digests[whole] = hashes(np.array([own[place] for place in whole], np.int64))
+        return digests
+    mixed = (labels.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return np.asarray(mixed ^ (mixed >> np.uint64(29)))
 
 
 def find(labels: Labels, label: Any) -> int | None:
@@ -119,6 +181,32 @@ def union(first: Labels, second: Labels) -> Labels:
     return as_labels("labels", [*first, *more]) if more else first
 
 
+class LabelIndex:
+    """The union of many sets of labels, at a cost that follows each one's own size."""
+
+    def __init__(self, first: Labels) -> None:
+        self._first = first
+        self._places: dict[Hashable, int] | None = None
+
+    def add(self, labels: Labels) -> Ints:
+        """The place of each of `labels`."""
+        if self._places is None:
+            if isinstance(labels, range) and isinstance(self._first, range):
+                self._first = max(self._first, labels, key=len)
+            if labels is self._first or (isinstance(labels, range) and isinstance(self._first, range)):
+                return np.arange(len(labels))
+            self._places = {label: place for place, label in enumerate(self._first)}
+        known = self._places
+        return np.fromiter((known.setdefault(label, len(known)) for label in labels), np.int64, len(labels))
+
+    def __len__(self) -> int:
+        return len(self._places or self._first)
+
+    @property
+    def labels(self) -> Labels:
+        return self._first if len(self) == len(self._first) else as_labels("labels", list(self._places or ()))
+
+
 def places(wanted: Labels, among: Labels) -> Ints:
     """The place of each of `wanted` in `among`, or −1."""
     if isinstance(wanted, range) and isinstance(among, range):
@@ -127,13 +215,14 @@ def places(wanted: Labels, among: Labels) -> Ints:
     return np.fromiter((-1 if place is None else place for place in found), np.int64, len(wanted))
 
 
-def rearranged(table: Floats, labels: Sequence[Labels], wanted: Sequence[Labels], fill: float) -> Floats:
+def rearranged(table: NDArray[Any], labels: Sequence[Labels], wanted: Sequence[Labels], fill: Any) -> NDArray[Any]:
     """`table`, whose first axes have `labels`, under the `wanted` ones. What it lacks is `fill`."""
     for axis, (have, want) in enumerate(zip(labels, wanted, strict=False)):
         if have is not want and have != want:
             found = places(want, have)
-            table = table.take(found, axis)
-            table[(slice(None),) * axis + (found < 0,)] = fill
+            table = table[(slice(None),) * axis + (found,)]
+            if (found < 0).any():
+                table[(slice(None),) * axis + (found < 0,)] = fill
     return table
 
 
@@ -153,6 +242,13 @@ def bare_labels(name: str, shape: tuple[int | None, ...], space: Space) -> list[
             wanted = " and ".join(f"{len(axis)} {what}s" for axis, _, what in axes)
             raise ValueError(f"{name} has the shape {shape}, but there are {wanted}".replace("None", "…"))
         return [axis for axis, _, _ in axes]
+    if shape[0] is not None and space._has_rows(shape[0]):
+        raise ValueError(
+            f"{name} has {shape[0]:,} entries, which looks like one for each row or episode of the data, but an array "
+            "is a table by state. Numbers by row go in a column of the frame: keep it with from_frame(extra=...), and "
+            "pass its name. For a policy, that column holds its probability of the logged action. If this is a table "
+            "by state, give it labels, as in Policy(table, states=range(len(table))) or a dict"
+        )
     for axis, size, what in axes:
         used = np.flatnonzero(space._live) if what == "state" else np.arange(len(axis))
         for outside in () if size is None else used[places(axis, range(size))[used] < 0][-1:]:

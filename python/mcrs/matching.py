@@ -1,7 +1,8 @@
 """Matches the policies and tables that users give, in any of their forms, to an environment or a log."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,55 +23,73 @@ from mcrs.labels import (
     plain,
     rearranged,
     sample,
+    spelling,
     union,
 )
 from mcrs.policy import Policy, PolicyLike
 from mcrs.results.values import Values
 from mcrs.sources.environment import Environment, as_environment
 from mcrs.sources.episodes import Episodes
+from mcrs.table import Table
 
 
 def as_space(source: object) -> Environment | Episodes:
     return source._tabular() if isinstance(source, Episodes) else as_environment(source)
 
 
+def read_policy(policy: Any, name: str = "policy") -> Any:
+    """All that can be done without knowing the source, so that it is not done again for each part of a log."""
+    if isinstance(policy, (Policy, Table, Mapping)) or callable(policy):
+        return policy
+    if policy is None or isinstance(policy, (str, Values)):
+        raise TypeError(f"{name} must be a Policy, an array, a dict or a function of the state, not {shown(policy)}")
+    if len(labels := pandas_labels(policy)) == 1:
+        return dict(zip(labels[0], policy.tolist(), strict=True))
+    if starts_with(policy, str):
+        return list(policy)
+    table = Table.read(name, policy)
+    return Policy(table) if table.labels else table
+
+
 def tabulated(policy: PolicyLike, space: Space, name: str = "policy") -> Policy:
     """`policy` as a `Policy`. On a log it may take actions that the log lacks."""
+    policy = read_policy(policy, name)
     if isinstance(policy, Policy):
         return policy
-    if labels := pandas_labels(policy):
-        if len(labels) == 1:
-            return tabulated(dict(zip(labels[0], np.asarray(policy).tolist(), strict=True)), space, name)
-        return Policy(floats(name, policy), states=labels[0], actions=labels[1])
+    if isinstance(policy, list):
+        policy = dict(zip(bare_labels(name, (len(policy),), space)[0], policy, strict=True))
     if isinstance(policy, Mapping):
         if space._ordered:
             policy = {space.states[locate(space.states, key, f"a state of {name}")]: it for key, it in policy.items()}
-        return _from_rule(policy.get, space, name, partial=True)
-    if callable(policy):
-        return _from_rule(policy, space, name, partial=False)
-    if policy is None or isinstance(policy, (str, Values)):
-        raise TypeError(f"{name} must be a Policy, an array, a dict or a function of the state, not {shown(policy)}")
-    if starts_with(policy, str):
-        states = bare_labels(name, np.shape(policy), space)[0]
-        return tabulated(dict(zip(states, np.asarray(policy).tolist(), strict=True)), space, name)
-    table = floats(name, policy)
-    if table.ndim == 1:
-        return _from_actions(table, space, name)
-    bare_labels(name, floats(name, table, (None, None)).shape, space)  # a wrong shape explains any wrong sums
-    return Policy(table)
+        return _from_rule(policy.get, space, name)
+    if not isinstance(policy, Table):
+        return _from_rule(policy, space, name)
+    if policy.values.ndim != 1:
+        floats(name, policy.values, (None, None))
+    states = policy.labels_in(name, space)[0]  # first, since a wrong shape explains any wrong sums
+    # A bare array may have far more rows than a log has scattered ids.
+    is_scattered = not space._ordered and isinstance(space.states, Names)
+    values = rearranged(policy.values, [states], [space.states], np.nan) if is_scattered else policy.values
+    states = space.states if is_scattered else states
+    if values.ndim == 1:
+        found = _from_actions(values, states, space, name)
+    else:
+        found = Policy(replace(policy, values=values), states=states if is_scattered else None)
+    found._origin = policy._origin
+    return found
 
 
-def _from_actions(actions: Floats, space: Space, name: str) -> Policy:
+def _from_actions(actions: Floats, states: Labels, space: Space, name: str) -> Policy:
     """One action for each state: its index, unless the labels are numbers. Rows that hold neither are left blank, if
     no episode can need them."""
-    states = bare_labels(name, actions.shape, space)[0]
-    if space._ordered and isinstance(space.actions, Names) and space.actions.has_integers:
-        return tabulated(dict(zip(states, actions.tolist(), strict=True)), space, name)
+    if isinstance(space.actions, Names) and space.actions.has_integers:
+        named = {state: it for state, it in zip(states, actions.tolist(), strict=True) if it == it}
+        return tabulated({state: int(it) if it.is_integer() else it for state, it in named.items()}, space, name)
     valid = (
         (actions >= 0) & (actions < (len(space.actions) if space._ordered else 2**31)) & (actions == np.rint(actions))
     )
     if not valid.all():
-        wrong = ~valid & (rearranged(space._live.astype(float), [space.states], [states], 0.0) > 0)
+        wrong = ~valid & (rearranged(space._live, [space.states], [states], False))
         if wrong.any():
             state = int(wrong.argmax())
             raise ValueError(
@@ -82,11 +101,11 @@ def _from_actions(actions: Floats, space: Space, name: str) -> Policy:
     table_size(len(actions), width)
     table = np.zeros((len(actions), width))
     table[valid, chosen] = 1
-    return Policy(table)
+    return Policy(table, states=None if space._ordered or isinstance(states, range) else states)
 
 
-def _from_rule(rule: Callable[[Any], Any], space: Space, name: str, *, partial: bool) -> Policy:
-    """Asks `rule` about each state that has actions. A `partial` rule may answer `None`."""
+def _from_rule(rule: Callable[[Any], Any], space: Space, name: str) -> Policy:
+    """Asks `rule` about each state that has actions. It may answer `None` where the policy never goes."""
     actions = space.actions
     asked = space._live if not space._ordered or space.allowed is None else space.allowed.any(axis=1)
     entries: list[tuple[int, int, Any]] = []
@@ -100,7 +119,7 @@ def _from_rule(rule: Callable[[Any], Any], space: Space, name: str, *, partial: 
 
     for state in np.flatnonzero(asked).tolist():
         answer = rule(space.states[state])
-        if answer is None and partial:
+        if answer is None:
             continue
         if isinstance(answer, Mapping):
             entries += [(state, place(action, state), probability) for action, probability in answer.items()]
@@ -123,9 +142,9 @@ def _from_rule(rule: Callable[[Any], Any], space: Space, name: str, *, partial: 
     table = np.zeros((len(space.states), len(actions)))
     rows, columns, probabilities = zip(*entries, strict=True)
     table[rows, columns] = floats(f"the probabilities of {name}", probabilities, (len(rows),))
-    return (
-        Policy._over(space, table) if actions is space.actions else Policy(table, states=space.states, actions=actions)
-    )
+    if actions is space.actions:
+        return Policy._over(space, table)
+    return Policy(table, states=space.states, actions=actions)
 
 
 def _is_action(answer: Any, actions: Labels) -> bool:
@@ -142,51 +161,54 @@ def as_policy(policy: PolicyLike, space: Environment | Episodes, name: str = "po
     given = tabulated(policy, space, name)
     own = _labels(given, space, name)
     for action in np.flatnonzero(places(own[1], space.actions) < 0).tolist():
-        if given.probabilities[:, action].any():
+        if given._probabilities[:, action].any():
             raise ValueError(f"{name} takes the action {own[1][action]!r}, which is not among {sample(space.actions)}")
-    fitted = given._under(space.states, space.actions, own)
+    fitted = given._meeting(space, own)
     if isinstance(space, Episodes):
         space._check_known(fitted, name)
         return fitted
     if len(fitted._malformed) and (wrong := space._live[fitted._malformed]).any():
         fitted._refuse(fitted._malformed[wrong.argmax()])
     if space._is_masked:
-        illegal = (fitted.probabilities > 0) & ~space.allowed & space._acts[:, None]
+        illegal = (fitted._probabilities > 0) & ~space.allowed & space._acts[:, None]
         if illegal.any() and (wrong := illegal & space._live[:, None]).any():
             state, action = np.argwhere(wrong)[0]
             raise ValueError(f"{space._labelling.place(state, action)}: {name} takes this action, which is not allowed")
         if illegal.any():
-            fitted = fitted._derived(fitted.probabilities * ~illegal.any(axis=1, keepdims=True), fitted)
+            fitted = fitted._derived(fitted._probabilities * ~illegal.any(axis=1, keepdims=True), fitted)
     given._fitted = (weakref.ref(space), None if fitted is given else fitted)
     return fitted
 
 
-def _labels(table: Policy | Values, space: Space, name: str) -> list[Labels]:
-    if isinstance(table, Policy) and table._is_bare:
-        return bare_labels(name, (len(table.states), len(table.actions)), space)
-    if isinstance(table, Policy) and table._has_bare_actions:
-        return [table.states, bare_labels(name, (None, len(table.actions)), space)[1]]
-    if (
-        space._ordered
-        and isinstance(table.states, range)
-        and isinstance(space.states, range)
-        and len(table.states) > len(space.states)
-    ):
-        raise ValueError(f"{name} has {len(table.states):,} states, but there are {len(space.states):,}")
-    return [table.states, table.actions]
+def _labels(policy: Policy, space: Space, name: str) -> Sequence[Labels]:
+    if policy._has_bare_actions and not policy._is_bare:
+        return [policy.states, bare_labels(name, (None, len(policy.actions)), space)[1]]
+    if policy._is_bare and len(policy.states) == len(space.states) and not space._ordered:
+        # Being a `Policy`, it is by state, even if the log has as many rows as states.
+        bare_labels(name, (None, len(policy.actions)), space)
+        if isinstance(space.states, range):
+            return [policy.states, policy.actions]
+    return policy._as_table().labels_in(name, space)
 
 
 def widened(log: Episodes, policy: PolicyLike, name: str = "policy") -> tuple[Episodes, Policy]:
-    """The log with the policy's labels after its own, which leaves its columns as they are; and the policy under
-    them."""
+    """The log with the policy's actions after its own, which leaves its columns as they are; and the policy under
+    the log's labels."""
     given = tabulated(policy, log._tabular(), name)
-    states, actions = _labels(given, log, name)
+    states, actions = own = _labels(given, log, name)
+    if given._has_bare_actions and isinstance(log.actions, Names):
+        actions = as_labels("actions", np.flatnonzero(given._probabilities.any(axis=0)).tolist())
     _check_actions_meet(log.actions, actions, name)
-    # A bare array may have far more rows than a log has scattered ids.
-    all_states = log.states if given._is_bare and isinstance(log.states, Names) else union(log.states, states)
-    log = log._relabelled(all_states, union(log.actions, actions))
-    fitted = given._under(log.states, log.actions, [states, actions])
-    log._check_known(fitted, name)
+    log = log._relabelled(log.states, union(log.actions, actions))
+    fitted = given._meeting(log, own)
+    if fitted._fallback is not None and isinstance(states, Names):
+        for state in np.flatnonzero(fitted._fallback.unseen & log._live).tolist():
+            label = log.states[state]
+            if find(states, label) is None and not log._has_exact_labels and spelling(label) in states.spellings:
+                raise ValueError(
+                    f"the log has the state {label!r}, but {name} has {states.spellings[spelling(label)]!r}: labels "
+                    "must match exactly"
+                )
     return log, fitted
 
 
@@ -195,10 +217,10 @@ def _check_actions_meet(logged: Labels, own: Labels, name: str) -> None:
     But one that is spelt differently, or is text where the others are numbers, is a slip."""
     if logged == own:
         return
-    spellings = {str(action).casefold().strip() for action in logged}
+    spellings = {spelling(action) for action in logged}
     kinds = {isinstance(action, str) for action in logged}
     for action in own:
-        is_near = str(action).casefold().strip() in spellings or isinstance(action, str) not in kinds
+        is_near = spelling(action) in spellings or isinstance(action, str) not in kinds
         if is_near and find(logged, action) is None:
             raise ValueError(
                 f"{name} has the action {action!r}, but the log's actions are {sample(logged)}: labels must "
@@ -206,26 +228,9 @@ def _check_actions_meet(logged: Labels, own: Labels, name: str) -> None:
             )
 
 
-def as_table(name: str, table: Any, space: Space, *, by_pair: bool) -> Floats:
-    """A table of state or action values under the labels of `space`. What it does not know is NaN."""
-    wanted = [space.states, space.actions][: 1 + by_pair]
-    if isinstance(table, Mapping) and not by_pair:
-        values, labels = floats(name, list(table.values()), (None,)), [as_labels(name, list(table))]
-    else:
-        values = floats(name, table, (None,) * len(wanted))
-        labels = (
-            _labels(table, space, name)
-            if isinstance(table, Values)
-            else pandas_labels(table) or bare_labels(name, values.shape, space)
-        )
-    if values.size == 0:
-        raise ValueError(f"{name} is empty")
-    return np.array(rearranged(values, labels, wanted, np.nan))
-
-
 def check_support(target: Policy, behavior: Policy, states: Any) -> None:
     """Raises `SupportError` if, in one of `states`, the target takes an action that the behaviour policy never does."""
-    uncovered = (target.probabilities[states] > 0) & (behavior.probabilities[states] == 0)
+    uncovered = (target._probabilities[states] > 0) & (behavior._probabilities[states] == 0)
     if uncovered.any():
         row, action = np.argwhere(uncovered)[0]
         place = Labelling(target.states, target.actions).place(np.arange(len(target.states))[states][row], action)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 from mcrs.arguments import DEFAULT, Default
@@ -10,8 +9,8 @@ from mcrs.keywords import TABLE_ESTIMATORS, Keywords
 from mcrs.policy import PolicyLike
 from mcrs.results.values import Values
 from mcrs.sources.environment import Environment
-from mcrs.sources.episodes import parts
-from mcrs.tabulation import tabulate_log, tabulate_simulation
+from mcrs.tabulation import tabulate_simulation
+from mcrs.tabulation_of_logs import tabulate_logs
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -100,11 +99,10 @@ def action_values(
 
 def _table(keywords: Keywords, cells: str) -> Values:
     keywords.check_estimators([keywords.estimator], TABLE_ESTIMATORS)
+    keywords.check_value_model()
     if keywords.time_limit is not None:
         keywords.refuse("for a table, which has no clock. policy_value gives the return within a limit", "time_limit")
     with keywords.run() as run:
         if isinstance(keywords.source, Environment):
             return tabulate_simulation(keywords, cells, run)
-        return functools.reduce(
-            Values._pooled, (tabulate_log(log, keywords, cells, run) for log in parts(keywords.source))
-        )
+        return tabulate_logs(keywords, cells, run)

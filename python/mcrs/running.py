@@ -80,6 +80,8 @@ class Run:
         self.threads = (_cores() if parallel else 1) if threads is None else whole("threads", threads, high=1024)
         self.executor = executor
         self.partial: Callable[[], object] = lambda: None
+        self.check_worker: Callable[[], None] | None = None
+        """Runs on each of the executor's workers, before its first task."""
         self.total: int | None = None
         self.unit = "episodes"
         self.offset = 0
@@ -123,7 +125,7 @@ class Run:
         if self.executor is not None:
             from mcrs.farming import Farm
 
-            farm = Farm(self.executor, task)
+            farm = Farm(self.executor, task, self.check_worker)
         try:
             task(Driver(seed, self.threads, counts, Host(self.advance, farm)), *arguments)
         finally:

@@ -20,20 +20,10 @@ from mcrs.results.estimate import Estimate
 from mcrs.results.values import Values
 from mcrs.running import Run, draw_seed, new_counts
 from mcrs.sources.environment import Environment, Play
-from mcrs.sources.episodes import Episodes
 from mcrs.sources.mdp import MDP
-from mcrs.weighting import (
-    ESTIMATED_BEHAVIOR,
-    Column,
-    Ratios,
-    Weighting,
-    check_log_support,
-    finishing_values,
-    given_value_model,
-    table_ratios,
-    tail_column,
-    weighted,
-)
+from mcrs.table import Table
+from mcrs.verdict import IN_RANGE, TRUE_TAIL, ModelSpread
+from mcrs.weighting import Column, Ratios, Weighting, given_value_model, table_ratios, tail_column
 
 NEGLIGIBLE_DISCOUNT = 1e-9
 FIRST_CHECK = 1000  # episodes, before `tolerance` is first looked at
@@ -52,10 +42,13 @@ class Question(NamedTuple):
     lookahead: int | None = None
     baseline: float = 0.0
     weighting: Weighting = Weighting()
+    keeps_extremes: bool = False
+    """The least and the most return of each entry. The quickest tables of a model go by its variance instead."""
 
     def empty_moments(self) -> Floats:
         shape = {"states": (self.n_states,), "pairs": (self.n_states, self.n_actions), "episode": ()}[self.cells]
-        width = {"return": 4 if shape else 6, "wis": 9, "wdais": 9}.get(self.recursion, 18)
+        widths = {"return": 6, "wis": 12} if self.keeps_extremes else {"return": 4, "wis": 9}
+        width = (widths | {"wdais": 12}).get(self.recursion, 24) if shape else 8
         return np.zeros((*shape, width))
 
 
@@ -81,6 +74,7 @@ def pose(keywords: Keywords, cells: str, space: Space, weighting: Weighting, win
         keywords.lookahead,
         baseline,
         Weighting(ratios, value_model),
+        every_visit or keywords.lookahead is not None or not isinstance(space, MDP),
     )
 
 
@@ -113,7 +107,7 @@ def tabulate_simulation(keywords: Keywords, cells: str, run: Run) -> Values:
         from mcrs.evaluation.fitted import independent_value_model
 
         value_model = (
-            given_value_model(keywords, env, target)
+            given_value_model(keywords.q, None, env, target)
             if keywords.q is not None
             else independent_value_model(keywords, target, behavior, play, seed, run)
         )
@@ -122,10 +116,16 @@ def tabulate_simulation(keywords: Keywords, cells: str, run: Run) -> Values:
     remarks = (
         () if env.time_limit is None else (f"These are values without the time limit of {env.time_limit:,} steps.",)
     )
-    identity = _identity(keywords, question, target) | {"the environment": env._digest}
+    identity = identity_of(keywords, target) | {"the environment": env._digest, "what the table is of": cells}
 
     def result(moments: Floats, counts: Any) -> Values:
-        values = as_values(keywords, env, moments, counts, identity, remarks, _seeds=(seed,))
+        model = None
+        if isinstance(env, MDP) and keywords.lookahead is None:
+            model = env._spread(target, behavior, keywords.gamma, None, by_pair=cells == "pairs", steps=int(counts[1]))
+        assumptions = simulated_assumptions(keywords, model)
+        values = as_values(
+            keywords, env, moments, counts, identity, remarks, assumptions=assumptions, _seeds=(seed,), _model=model
+        )
         if isinstance(env, MDP):
             if keywords.lookahead is None:
                 value, error = values._summary[1:3].reshape(2, -1)
@@ -150,16 +150,23 @@ def simulate_returns(keywords: Keywords, policy: Policy, play: Play, time_limit:
     starts = start and _native.digest(
         np.concatenate([start.cells, start.probabilities, [start.by_pair]]).view(np.uint8)
     )
-    identity = _identity(keywords, question, policy) | {
+    identity = identity_of(keywords, policy) | {
+        "what the table is of": "episode",
         "the environment": env._digest,
         "start": starts,
         "time_limit": time_limit,
     }
 
     def result(moments: Floats, counts: Any) -> Values:
-        values = as_values(keywords, env, moments, counts, identity, (), _seeds=(seed,))
-        if isinstance(env, MDP) and start and keywords.tail is None and np.isnan(values._summary[2]):
-            exact = env._model.always_returns(policy._table, keywords.gamma, start, time_limit, float(values.value))
+        model = None
+        if isinstance(env, MDP) and start and keywords.tail is None:
+            model = env._episode_spread(policy, policy, keywords.gamma, time_limit, start, int(counts[1]))
+        assumptions = simulated_assumptions(keywords, model)
+        values = as_values(
+            keywords, env, moments, counts, identity, (), assumptions=assumptions, _seeds=(seed,), _model=model
+        )
+        if model is not None and np.isnan(values._summary[2]):
+            exact = env._model.always_returns(policy._table, keywords.gamma, start, time_limit, values._summary[1])
             object.__setattr__(values, "_exact", np.array(exact))
         return values
 
@@ -190,9 +197,8 @@ def simulate(
         if keywords.tolerance is None:
             return values
         low, high = values.confidence_interval
-        if converged := bool(
-            np.all((high - low <= 2 * keywords.tolerance)[values.count > 0 if wanted is None else wanted])
-        ):
+        is_met = (high - low <= 2 * keywords.tolerance) & values._verdicts(...)[1]
+        if converged := bool(np.all(is_met[values.count > 0 if wanted is None else wanted])):
             break
     return replace(values, converged=converged)
 
@@ -219,55 +225,37 @@ def _reachable_entries(env: Environment, behavior: Policy, play: Play, cells: st
     if (reached := env._reached(behavior, play.start)) is None:
         return None
     pairs = np.zeros(env.allowed.shape, bool)
-    pairs[reached] = behavior.probabilities[reached] > 0
+    pairs[reached] = behavior._probabilities[reached] > 0
     if play.start is not None and play.start.by_pair:
         pairs.flat[play.start.cells] = True
     return pairs if cells == "pairs" else np.asarray(pairs.any(axis=1))
 
 
-def tabulate_log(log: Episodes, keywords: Keywords, cells: str, run: Run) -> Values:
-    if keywords.tail is None and (cut := np.count_nonzero(log.truncated)):
-        raise ValueError(
-            f"{cut:,} of the log's {len(log):,} episodes were cut short (the first is episode "
-            f"{log[int(log.truncated.argmax())].id!r}, by its terminated or truncated column), so their returns are "
-            "incomplete. Pass tail= a table of state values to finish them with, or tail=0 to count nothing "
-            "after the cut"
-        )
-    found = weighted(log._tabular(actions=cells == "pairs")._rewarded(keywords.reward), keywords.policy, keywords)
-    log, value_model = found.log, None
-    check_log_support(found)
+def simulated_assumptions(keywords: Keywords, model: ModelSpread | None) -> tuple[str, ...]:
+    is_known = model is not None and model.variance is not None and not np.isnan(model.variance).any()
+    assumptions = [] if is_known or keywords.return_range is not None else [IN_RANGE]
     if keywords.tail is not None:
-        finishing_values("tail", keywords.tail, log)
-    if keywords.estimator == "dr":
-        from mcrs.evaluation.fitted import cross_fitted
-
-        value_model = (
-            given_value_model(keywords, log, found.target)
-            if keywords.q is not None
-            else cross_fitted(found, keywords.gamma)
-        )
-    question = pose(keywords, cells, log, Weighting(None if keywords.policy is None else found.ratios, value_model))
-    remarks = (f"Assumes {ESTIMATED_BEHAVIOR}.",) if found.behavior and found.behavior._is_estimate else ()
-    identity = _identity(keywords, question, found.target)
-
-    moments, counts = question.empty_moments(), new_counts()
-    with log._labelling:
-        run.drive(partial(_native.predict, log._logged, question), 0, counts, len(log), moments.ravel())
-    run.offset += len(log)
-    return as_values(keywords, log, moments, counts, identity, remarks, _logs=(log._provenance,))
+        assumptions.append(TRUE_TAIL)
+    return tuple(assumptions)
 
 
-def _identity(keywords: Keywords, question: Question, target: Policy | None) -> dict[str, Any]:
-    tail = question.tail if isinstance(question.tail, float) else _native.digest(question.tail[1].view(np.uint8))
+def identity_of(keywords: Keywords, target: Policy | None) -> dict[str, Any]:
+    """All that must agree for two runs to be pooled, but for the source and the cells."""
+    tail = float(keywords.tail or 0) if not isinstance(keywords.tail, Table) else _tail_digest(keywords)
     on_policy = keywords.policy is None or (keywords.behavior is None and isinstance(keywords.source, Environment))
     return {
-        "what the table is of": question.cells,
         "the policy": keywords.policy if target is None else target._digest,
         "on-policy": on_policy,
         "estimator": "mean" if on_policy and keywords.estimator != "dr" else keywords.estimator,
         "tail": tail,
         **{name: getattr(keywords, name) for name in ("gamma", "visits", "reward", "clip", "baseline", "lookahead")},
     }
+
+
+def _tail_digest(keywords: Keywords) -> int:
+    tail, source = keywords.tail, keywords.source
+    values = tail.under("tail", source) if getattr(source, "_ordered", False) else tail.values
+    return _native.digest(np.ascontiguousarray(values).view(np.uint8))
 
 
 def as_values(
@@ -283,12 +271,12 @@ def as_values(
     method = [f"{keywords.visits} visit"] * (moments.ndim > 1) + [identity["estimator"]] * (
         identity["estimator"] != "mean"
     )
-    description = f"{subject} ({', '.join([*method, f'γ = {keywords.gamma:g}'])})"
+    description = f"{subject} ({', '.join([*method, f'gamma = {keywords.gamma:g}'])})"
     episodes, steps, _ = counts.tolist()
     values = Values(
         space.states,
         space.actions,
-        space.allowed,
+        getattr(space, "_logged_actions", space.allowed),
         episodes,
         steps,
         keywords.confidence_level,
@@ -301,11 +289,5 @@ def as_values(
         _bounds=keywords.return_range or (0.0,) * space._is_one_signed,
         **origin,
     )
-    if keywords.return_range is not None and identity["estimator"] in ("mean", "wis") and keywords.lookahead is None:
-        low, high = keywords.return_range
-        slack = 1e-9 * (high - low)
-        for value in values.value[(values.value < low - slack) | (values.value > high + slack)][:1]:
-            raise ValueError(
-                f"return_range is {keywords.return_range}, but some returns lie outside it: their mean is {value:.6g}"
-            )
+    values._check_range()
     return values

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mcrs.arguments import Floats, number
+from mcrs import _native
+from mcrs.arguments import Flags, Floats, number
 from mcrs.keywords import Keywords
 from mcrs.labels import Space
-from mcrs.matching import as_table, check_support, widened
+from mcrs.matching import check_support, widened
 from mcrs.policy import Policy
 from mcrs.sources.episodes import Episodes
+from mcrs.table import Table
 
 MIN_PROBABILITY = 1e-250  # the engine's ratios must stay within 2^±890
 NEEDS_TABLE = (
     "model, magic, dr and wdr fit a model, which needs the target policy as a table and not as a column. "
     "Choose other estimators, such as estimators=['wis', 'wpdis'], or give dr and wdr q= and v= columns"
-)
-ESTIMATED_BEHAVIOR = (
-    "that the state holds all that the logged actions depended on, as the behaviour policy is estimated"
 )
 
 Column: TypeAlias = float | tuple[str, Floats]
@@ -48,45 +47,84 @@ class Weighted(NamedTuple):
     target: Policy | None
     """`None` where there is no table: the target is a column, or the policy that made the log."""
     behavior: Policy | None
+    deferred: Flags
+    """The states that a learned target never saw, in which it acts like the log's own policy."""
+    undefined: Flags
+    """The states for which the target has no rule, as it never goes there."""
 
 
 def table_ratios(target: Policy, behavior: Policy, clip: float | None) -> Ratios:
-    played = behavior.probabilities > 0
+    played = behavior._probabilities > 0
     ratios = np.divide(
-        target.probabilities, behavior.probabilities.clip(MIN_PROBABILITY), out=np.zeros(played.shape), where=played
+        target._probabilities, behavior._probabilities.clip(MIN_PROBABILITY), out=np.zeros(played.shape), where=played
     )
     return Ratios(("pair", ratios.clip(max=clip or np.inf).ravel()))
 
 
 def weighted(log: Episodes, policy: Any, keywords: Keywords) -> Weighted:
     """Matches `policy` and the keywords `behavior` and `clip` to a log."""
+    nowhere, clip = np.zeros(len(log.states), bool), keywords.clip or np.inf
     if policy is None:
         keywords.refuse("without a policy: the question is then about the policy that made the log", "behavior", "clip")
-        return Weighted(log, Ratios(1.0), None, None)
+        return Weighted(log, Ratios(1.0), None, None, nowhere, nowhere)
     target = behavior = None
     if not isinstance(policy, str):
         log, target = widened(log, policy)
     if keywords.behavior is not None:
         log, behavior = logged_behavior(log, keywords.behavior)
-        target = target and target._under(log.states, log.actions)
     else:
         require_probabilities(log)
-    numerator: Column = (
-        ("row", _probability_column(log, policy)) if target is None else ("pair", target.probabilities.ravel())
+    denominator = behavior_column(log, behavior)
+    if target is None:
+        ratios = Ratios(("row", _probability_column(log, policy)), denominator, clip)
+        return Weighted(log, ratios, None, behavior, nowhere, nowhere)
+
+    target, deferred = _deferring(target._under(log.states, log.actions), log, behavior)
+    numerator: Column = "pair", target._probabilities.ravel()
+    if deferred.any() and behavior is None:
+        numerator = "row", np.where(deferred[log._logged.state], by_row(denominator, log), by_row(numerator, log))
+    found = Weighted(
+        log, Ratios(numerator, denominator, clip), target, behavior, deferred, log._live & ~target._defined
     )
-    return Weighted(log, Ratios(numerator, behavior_column(log, behavior), keywords.clip or np.inf), target, behavior)
+    if found.undefined.any():
+        is_off_course = (ratio_column(found) == 0).cumsum()
+        before = np.concatenate([[0], is_off_course[:-1]])
+        log._check_known(target, "policy", needed=before == np.repeat(before[log.offsets[:-1]], log.lengths))
+    return found
 
 
-def ratio_column(found: Weighted) -> Floats:
+def _deferring(policy: Policy, log: Episodes, behavior: Policy | None) -> tuple[Policy, Flags]:
+    """The policy with the log's own in the states that it never saw, and those states."""
+    unseen = log._live & (False if policy._fallback is None else policy._fallback.unseen)
+    if not unseen.any():
+        return policy, unseen
+    table = policy._as_given().copy()
+    own = log._pair_counts[unseen] if behavior is None else behavior._probabilities[unseen]
+    table[unseen] = own / own.sum(axis=1, keepdims=True)
+    deferring = Policy(table, states=log.states, actions=log.actions)
+    deferring._origin, deferring._fallback = policy._origin, policy._fallback
+    return deferring, unseen
+
+
+def by_row(column: Column | None, log: Episodes) -> Any:
+    if not isinstance(column, tuple):
+        return 1.0 if column is None else column
+    if column[0] == "row":
+        return column[1]
+    return column[1][log._pairs if column[0] == "pair" else log._logged.state]
+
+
+def ratio_column(found: Weighted, *, clipped: bool = True) -> Floats:
     """The ratio of each step."""
+    (target, behavior, clip), log = found.ratios, found.log
+    ratios = np.minimum(by_row(target, log) / by_row(behavior, log), clip if clipped else np.inf)
+    return np.broadcast_to(ratios, log.n_steps)
 
-    def by_row(column: Column | None) -> Any:
-        if not isinstance(column, tuple):
-            return 1.0 if column is None else column
-        return column[1] if column[0] == "row" else column[1][found.log._pairs]
 
-    target, behavior, clip = found.ratios
-    return np.broadcast_to(np.minimum(by_row(target) / by_row(behavior), clip), found.log.n_steps)
+def sums_under_target(found: Weighted, by_step: Floats) -> Floats:
+    """From each row on, an estimate of the target's expected sum of a number that each step has before its action."""
+    ratios = np.ascontiguousarray(ratio_column(found, clipped=False))
+    return _native.discounted_sums(found.log.offsets, np.ascontiguousarray(by_step), ("row", ratios)).clip(max=1e100)
 
 
 def require_probabilities(log: Episodes) -> Episodes:
@@ -100,7 +138,7 @@ def require_probabilities(log: Episodes) -> Episodes:
 
 def behavior_column(log: Episodes, behavior: Policy | None) -> Column:
     if behavior is not None:
-        return "pair", behavior.probabilities.ravel()
+        return "pair", behavior._probabilities.ravel()
     assert log.behavior_prob is not None
     return "row", log.behavior_prob
 
@@ -108,10 +146,15 @@ def behavior_column(log: Episodes, behavior: Policy | None) -> Column:
 def logged_behavior(log: Episodes, policy: Any) -> tuple[Episodes, Policy]:
     """The behaviour policy as a table, which must agree with the log."""
     log, behavior = widened(log, policy, "behavior")
-    given = behavior.probabilities.ravel()[log._pairs]
+    log._check_known(behavior, "behavior")
+    behavior, is_estimated = _deferring(behavior, log, None)[0], behavior._origin.is_estimated
+    given = behavior._probabilities.ravel()[log._pairs]
     for row in np.flatnonzero(given < MIN_PROBABILITY)[:1]:
-        raise ValueError(f"behavior gives no probability to the action that the log has at {log._where(row)}")
-    if log.behavior_prob is not None and not behavior._is_estimate:
+        raise ValueError(
+            f"behavior gives no probability to the action that the log has at {log._where(row)}"
+            + (". Estimate it from the episodes that are being judged" if is_estimated else "")
+        )
+    if log.behavior_prob is not None and not is_estimated:
         for row in np.flatnonzero(~np.isclose(given, log.behavior_prob, rtol=1e-4, atol=0))[:1]:
             raise ValueError(
                 f"at {log._where(row)} the log has the probability {log.behavior_prob[row]:.6g}, but behavior gives "
@@ -121,7 +164,7 @@ def logged_behavior(log: Episodes, policy: Any) -> tuple[Episodes, Policy]:
 
 
 def check_log_support(found: Weighted) -> None:
-    if found.target is not None and found.behavior is not None:
+    if found.target is not None and found.behavior is not None and not found.behavior._origin.is_estimated:
         check_support(found.target, found.behavior, found.log._live)
 
 
@@ -141,12 +184,12 @@ def _probability_column(log: Episodes, name: str) -> Floats:
 def tail_column(tail: Any, space: Space) -> Column:
     if tail is None or isinstance(tail, numbers.Real):
         return 0.0 if tail is None else number("tail", tail)
-    return "state", as_table("tail", tail, space, by_pair=False)
+    return "state", Table.read("tail", tail, 1).under("tail", space)
 
 
 def state_column(name: str, table: Any, log: Episodes) -> Floats:
     """The value of each step's state."""
-    values: Floats = as_table(name, table, log._tabular(actions=False), by_pair=False)[log.state]
+    values: Floats = Table.read(name, table, 1).under(name, log._tabular(actions=False))[log.state]
     for row in np.flatnonzero(~np.isfinite(values))[:1]:
         raise ValueError(f"{name} has no finite value for the state at {log._where(row)}")
     return values
@@ -158,7 +201,7 @@ def finishing_values(name: str, table: Any, log: Episodes) -> Floats:
         return np.where(log.truncated, number(name, table), 0.0)
     check_last_states(log)
     values = np.where(
-        log.truncated, as_table(name, table, log._tabular(actions=False), by_pair=False)[log.last_state], 0.0
+        log.truncated, Table.read(name, table, 1).under(name, log._tabular(actions=False))[log.last_state], 0.0
     )
     for episode in np.flatnonzero(~np.isfinite(values))[:1]:
         raise ValueError(
@@ -176,26 +219,34 @@ def check_last_states(log: Episodes) -> None:
         )
 
 
-def given_value_model(keywords: Keywords, space: Space, target: Policy | None) -> tuple[Column, Column]:
+def given_value_model(q: Table | str, v: str | None, space: Space, target: Policy | None) -> tuple[Column, Column]:
     """The user's q, and the v that goes with it."""
-    if isinstance(keywords.q, str):
+    if isinstance(q, str):
         assert isinstance(space, Episodes)
-        return ("row", space._column("q", keywords.q)), ("row", space._column("v", keywords.v))
+        return ("row", space._column("q", q)), ("row", space._column("v", v))
     if target is None:
         raise ValueError(
             "v follows from a table q only with the target policy as a table. Give that, or q= and v= columns"
         )
-    q = as_table("q", keywords.q, space, by_pair=True)
-    # An estimated table may have gaps: whatever fills them, the estimate stays unbiased.
-    needed = (target.probabilities > 0) & space._live[:, None]
-    wrong = needed & (np.isinf(q) if hasattr(keywords.q, "standard_error") else ~np.isfinite(q))
+    table = q.under("q", space)
+    # One of mcrs's own estimates may have gaps: whatever fills them, the estimate stays unbiased.
+    needed = (target._probabilities > 0) & space._live[:, None]
+    wrong = needed & (np.isinf(table) if q.gamma is not None else ~np.isfinite(table))
     for state, action in np.argwhere(wrong)[:1]:
         raise ValueError(
-            f"state {space.states[state]!r}, action {space.actions[action]!r}: q is {q[state, action]}, but "
+            f"state {space.states[state]!r}, action {space.actions[action]!r}: q is {table[state, action]}, but "
             "must be finite"
         )
-    return table_value_model(np.nan_to_num(q, posinf=0, neginf=0), target)
+    return table_value_model(np.nan_to_num(table, posinf=0, neginf=0), target)
 
 
 def table_value_model(q: Floats, target: Policy) -> tuple[Column, Column]:
-    return ("pair", q.ravel()), ("state", (q * target.probabilities).sum(axis=1))
+    return ("pair", q.ravel()), ("state", (q * target._probabilities).sum(axis=1))
+
+
+def without_deferred(value_model: tuple[Column, Column], found: Weighted) -> tuple[Column, Column]:
+    """Where the target defers, its probabilities of the other actions are unknown. Taking v = q leaves no bias."""
+    if not found.deferred.any():
+        return value_model
+    q, v = (by_row(column, found.log) for column in value_model)
+    return ("row", q), ("row", np.where(found.deferred[found.log._logged.state], q, v))

@@ -7,7 +7,10 @@ mod table;
 mod visits;
 
 pub use fitted::{Fold, Sensitivities};
-pub use moments::{Moments, OrdinaryMoments, Powers, ReturnMoments, Summary, VisitMoments, WeightedMoments};
+pub use moments::{
+    Diagnostics, Moments, OrdinaryMoments, RangedMoments, RangedWeightedMoments, ReturnMoments, Summary, VisitMoments,
+    WeightedMoments,
+};
 pub use predict::{Cells, Prediction, Question, Tail};
 pub use table::{Entries, Layout, Table};
 pub use visits::{Counting, Marks, Tally};

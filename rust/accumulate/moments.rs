@@ -4,9 +4,11 @@
 //! no accuracy and equal returns have no spread at all. The unit of each sum is the episode, since
 //! an episode's visits are not independent.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
-use crate::importance::{Visit, Wide};
+use crate::importance::{OrdinaryVisit, Visit, Wide};
 
 /// All zeros is the state before any visit, and every field is an `f64`.
 pub trait Moments: Pod + Send + Sync {
@@ -26,6 +28,8 @@ pub trait Moments: Pod + Send + Sync {
     fn mean(&self) -> (f64, Wide);
 
     fn summary(&self) -> Summary;
+
+    fn diagnostics(&self) -> Diagnostics;
 }
 
 pub struct Summary {
@@ -38,6 +42,52 @@ pub struct Summary {
     pub degrees_of_freedom: f64,
 }
 
+/// What says whether a [`Summary`] can be trusted.
+pub struct Diagnostics {
+    /// The extremes of the returns that have any weight.
+    pub least: f64,
+    pub most: f64,
+    /// How far the one most extreme episode moves the value, down and up, in standard errors.
+    pub pull_down: f64,
+    pub pull_up: f64,
+    /// The weighted mean of the returns and its standard error, whatever the estimator.
+    pub mean_of_returns: f64,
+    pub error_of_returns: f64,
+    pub mean_weight: f64,
+    pub mean_weight_error: f64,
+}
+
+impl Diagnostics {
+    fn unweighted(
+        Summary { value, standard_error, effective_sample_size, .. }: Summary,
+        least: f64,
+        most: f64,
+    ) -> Self {
+        let pull = |distance: f64| distance / (effective_sample_size * standard_error);
+        Self {
+            least,
+            most,
+            pull_down: pull(value - least),
+            pull_up: pull(most - value),
+            mean_of_returns: value,
+            error_of_returns: standard_error,
+            mean_weight: 1.0,
+            mean_weight_error: 0.0,
+        }
+    }
+}
+
+/// Unlike `f64::min`, one instruction. An extreme that is NaN, being unknown, stays so.
+#[inline(always)]
+fn lesser(extreme: f64, value: f64) -> f64 {
+    if value < extreme { value } else { extreme }
+}
+
+#[inline(always)]
+fn greater(extreme: f64, value: f64) -> f64 {
+    if value > extreme { value } else { extreme }
+}
+
 /// The standard error of `value` from the sum of the squared residuals of `units` episodes and their
 /// whole `weight`. Residuals that are mere rounding, beside the `raw` squares or the value, are no spread.
 fn standard_error(residuals: f64, raw: f64, units: f64, weight: f64, value: f64) -> f64 {
@@ -45,16 +95,28 @@ fn standard_error(residuals: f64, raw: f64, units: f64, weight: f64, value: f64)
     if units > 1.0 && residuals > 1e-13 * raw && error * units.sqrt() > 1e-14 * value.abs() { error } else { f64::NAN }
 }
 
-/// For one unweighted return an episode: the count, the shift, and the sums of powers 1 to `N - 2`.
+/// For one unweighted return an episode: the count, the shift, and the sums of powers from 1 on. If `RANGED`, the
+/// last two numbers are the least and the most return.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Powers<const N: usize>([f64; N]);
+pub struct Powers<const N: usize, const RANGED: bool>([f64; N]);
 
-pub type VisitMoments = Powers<4>;
+/// For the hottest loops: control, and tables of a model, which knows its own rare outcomes.
+pub type VisitMoments = Powers<4, false>;
+pub type RangedMoments = Powers<6, true>;
 /// With the fourth power, which tells whether a few episodes make up the variance.
-pub type ReturnMoments = Powers<6>;
+pub type ReturnMoments = Powers<8, true>;
 
-impl<const N: usize> Powers<N> {
+impl<const N: usize, const RANGED: bool> Powers<N, RANGED> {
+    const SUMS: Range<usize> = 2..if RANGED { N - 2 } else { N };
+
+    #[inline(always)]
+    fn include(&mut self, least: f64, most: f64) {
+        if RANGED {
+            (self.0[N - 2], self.0[N - 1]) = (lesser(self.0[N - 2], least), greater(self.0[N - 1], most));
+        }
+    }
+
     /// The sum of the `power`-th powers of the distances from `centre`.
     fn about(&self, centre: f64, power: usize) -> f64 {
         let (distance, mut binomial, mut sum) = (self.0[1] - centre, 1.0, self.0[0]);
@@ -74,7 +136,7 @@ impl ReturnMoments {
     }
 }
 
-impl<const N: usize> Moments for Powers<N> {
+impl<const N: usize, const RANGED: bool> Moments for Powers<N, RANGED> {
     type Term = f64;
 
     #[inline(always)]
@@ -86,13 +148,15 @@ impl<const N: usize> Moments for Powers<N> {
     fn add(&mut self, value: f64) {
         if self.is_empty() {
             self.0[1] = value;
+            self.0[Self::SUMS.end..].fill(value);
         }
         let (distance, mut power) = (value - self.0[1], 1.0);
         self.0[0] += 1.0;
-        for sum in &mut self.0[2..] {
+        for sum in &mut self.0[Self::SUMS] {
             power *= distance;
             *sum += power;
         }
+        self.include(value, value);
     }
 
     fn pool(_: &mut f64, _: f64) {
@@ -101,9 +165,14 @@ impl<const N: usize> Moments for Powers<N> {
 
     #[inline(always)]
     fn merge(&mut self, other: &Self) {
+        if RANGED && self.is_empty() {
+            self.0[Self::SUMS.end..].copy_from_slice(&other.0[Self::SUMS.end..]);
+        } else if !other.is_empty() {
+            self.include(other.0[N - 2], other.0[N - 1]);
+        }
         self.0[1] = if self.is_empty() { other.0[1] } else { self.0[1] };
         self.0[0] += other.0[0];
-        (2..N).for_each(|i| self.0[i] += other.about(self.0[1], i - 1));
+        Self::SUMS.for_each(|i| self.0[i] += other.about(self.0[1], i - 1));
     }
 
     fn mean(&self) -> (f64, Wide) {
@@ -115,6 +184,11 @@ impl<const N: usize> Moments for Powers<N> {
         let residuals = self.0[3] - self.0[2] * self.0[2] / count;
         let standard_error = standard_error(residuals, self.0[3], count, count, value);
         Summary { visits: count, value, standard_error, effective_sample_size: count, degrees_of_freedom: count - 1.0 }
+    }
+
+    fn diagnostics(&self) -> Diagnostics {
+        let (least, most) = if RANGED { (self.0[N - 2], self.0[N - 1]) } else { (f64::NAN, f64::NAN) };
+        Diagnostics::unweighted(self.summary(), least, most)
     }
 }
 
@@ -228,47 +302,131 @@ impl Moments for WeightedMoments {
             degrees_of_freedom: effective_sample_size - 1.0,
         }
     }
+
+    fn diagnostics(&self) -> Diagnostics {
+        RangedWeightedMoments { sums: *self, least: f64::NAN, most: f64::NAN, pooling: 0.0 }.diagnostics()
+    }
 }
 
-/// For ΣN / visits. The importance weights give only the effective sample size.
+/// With the extremes of the values that have any weight.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct OrdinaryMoments {
-    values: WeightedMoments,
-    weights: WeightedMoments,
+pub struct RangedWeightedMoments {
+    sums: WeightedMoments,
+    least: f64,
+    most: f64,
+    /// Σ (D − 1)² less Σ (D − visits)², as an episode's expected weight is its number of visits.
+    pooling: f64,
 }
 
-impl Moments for OrdinaryMoments {
+impl RangedWeightedMoments {
+    #[inline(always)]
+    fn include(&mut self, least: f64, most: f64) {
+        if self.sums.d == 0.0 {
+            (self.least, self.most) = (least, most);
+        }
+        (self.least, self.most) = (lesser(self.least, least), greater(self.most, most));
+    }
+}
+
+impl Moments for RangedWeightedMoments {
     type Term = Visit;
 
     #[inline(always)]
     fn is_empty(&self) -> bool {
-        self.values.is_empty()
+        self.sums.is_empty()
     }
 
     #[inline(always)]
-    fn add(&mut self, visit: Visit) {
-        self.values.add(Visit { weight: Wide { mantissa: visit.count, scale: 0.0 }, ..visit });
-        self.weights.add(Visit { value: 0.0, ..visit });
+    fn add(&mut self, visit @ Visit { weight, value, count }: Visit) {
+        if weight.mantissa != 0.0 {
+            self.include(value, value);
+        }
+        if count != 1.0 {
+            self.pooling += (count - 1.0) * (2.0 * weight.to_f64() - count - 1.0);
+        }
+        self.sums.add(visit);
     }
 
     #[inline(always)]
     fn pool(visit: &mut Visit, other: Visit) {
-        let count = visit.count + other.count;
-        let value = visit.value + (other.value - visit.value) * (other.count / count);
-        *visit = Visit { weight: visit.weight + other.weight, value, count };
+        WeightedMoments::pool(visit, other);
     }
 
+    #[inline(always)]
     fn merge(&mut self, other: &Self) {
-        self.values.merge(&other.values);
-        self.weights.merge(&other.weights);
+        if other.sums.d != 0.0 {
+            self.include(other.least, other.most);
+        }
+        self.pooling += other.pooling;
+        self.sums.merge(&other.sums);
     }
 
     fn mean(&self) -> (f64, Wide) {
-        self.values.mean()
+        self.sums.mean()
     }
 
     fn summary(&self) -> Summary {
-        Summary { effective_sample_size: self.weights.effective_sample_size(), ..self.values.summary() }
+        self.sums.summary()
+    }
+
+    fn diagnostics(&self) -> Diagnostics {
+        let WeightedMoments { episodes, visits, scale, dd, .. } = self.sums;
+        let (sum, squares) = (self.mean().1.to_f64(), Wide::new(dd, 2.0 * scale).to_f64());
+        let excesses = squares - 2.0 * sum + episodes - self.pooling;
+        let spread = (excesses - (sum - visits).powi(2) / episodes).max(0.0);
+        Diagnostics {
+            mean_weight: sum / visits,
+            mean_weight_error: (spread * episodes / (episodes - 1.0)).sqrt() / visits,
+            ..Diagnostics::unweighted(self.summary(), self.least, self.most)
+        }
+    }
+}
+
+/// For ΣN / visits. The weighted returns give the effective sample size and the diagnostics.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct OrdinaryMoments {
+    terms: RangedWeightedMoments,
+    returns: RangedWeightedMoments,
+}
+
+impl Moments for OrdinaryMoments {
+    type Term = OrdinaryVisit;
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.terms.is_empty()
+    }
+
+    #[inline(always)]
+    fn add(&mut self, OrdinaryVisit { visit, term }: OrdinaryVisit) {
+        self.terms.add(Visit { weight: Wide { mantissa: visit.count, scale: 0.0 }, value: term, ..visit });
+        self.returns.add(visit);
+    }
+
+    #[inline(always)]
+    fn pool(own: &mut OrdinaryVisit, other: OrdinaryVisit) {
+        WeightedMoments::pool(&mut own.visit, other.visit);
+        own.term += (other.term - own.term) * (other.visit.count / own.visit.count);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.terms.merge(&other.terms);
+        self.returns.merge(&other.returns);
+    }
+
+    fn mean(&self) -> (f64, Wide) {
+        self.terms.mean()
+    }
+
+    fn summary(&self) -> Summary {
+        Summary { effective_sample_size: self.returns.sums.effective_sample_size(), ..self.terms.summary() }
+    }
+
+    fn diagnostics(&self) -> Diagnostics {
+        let (terms, returns) = (self.terms.diagnostics(), self.returns.diagnostics());
+        let (pull_down, pull_up) = (terms.pull_down.max(returns.pull_down), terms.pull_up.max(returns.pull_up));
+        Diagnostics { pull_down, pull_up, ..returns }
     }
 }

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 
 use crate::sorting;
 
@@ -44,6 +45,11 @@ pub fn records_mut<T: Pod, R: Pod>(numbers: &mut [T]) -> PyResult<&mut [R]> {
 #[pyfunction]
 pub fn digest(bytes: In<u8>) -> PyResult<u64> {
     Ok(xxhash_rust::xxh3::xxh3_64(bytes.as_slice()?))
+}
+
+#[pyfunction]
+pub fn text_digests(py: Python<'_>, texts: Vec<PyBackedStr>) -> Out<'_, u64> {
+    texts.iter().map(|text| xxhash_rust::xxh3::xxh3_64(text.as_bytes())).collect::<Vec<_>>().into_pyarray(py)
 }
 
 #[pyfunction]

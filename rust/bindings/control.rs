@@ -1,11 +1,12 @@
 //! Control. Python keeps the learner's arrays.
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::arrays::{In, InOut, records_mut};
+use super::arrays::{InOut, records_mut};
 use super::host::{Role, Served};
 use super::sources::{ColumnSpec, SourceSpec};
-use crate::control::{Learner, Method, Schedule, Trial};
+use crate::control::{Learner, Method, Schedule, Ties, Trial};
 
 #[derive(FromPyObject)]
 pub struct TrialSpec<'py> {
@@ -18,6 +19,8 @@ pub struct TrialSpec<'py> {
     step_by_step: bool,
     batch: Option<u64>,
     recency: f64,
+    ties: String,
+    prefers_tried: bool,
 }
 
 #[derive(FromPyObject)]
@@ -25,7 +28,6 @@ pub struct Memory<'py> {
     q: InOut<'py, f64>,
     weights: InOut<'py, f64>,
     greedy: InOut<'py, u32>,
-    favourite: In<'py, u32>,
     history: InOut<'py, f64>,
     moments: InOut<'py, f64>,
 }
@@ -48,7 +50,24 @@ pub fn learn(
     mut memory: Option<Memory>,
     epsilon: Option<Epsilon>,
 ) -> PyResult<Served> {
-    let TrialSpec { n_states, n_actions, gamma, every_visit, step_by_step, batch, recency, ref behavior } = trial;
+    let TrialSpec {
+        n_states,
+        n_actions,
+        gamma,
+        every_visit,
+        step_by_step,
+        batch,
+        recency,
+        ref behavior,
+        ref ties,
+        prefers_tried,
+    } = trial;
+    let ties = match ties.as_str() {
+        "kept" => Ties::Kept,
+        "drawn" => Ties::Drawn,
+        "drawn once tried" => Ties::DrawnOnceTried,
+        other => return Err(PyValueError::new_err(format!("{other:?} is no way to treat ties"))),
+    };
     let method = match behavior {
         Some(behavior) => Method::OffPolicy { behavior: behavior.column()? },
         None => Method::OnPolicy,
@@ -61,7 +80,8 @@ pub fn learn(
             q: memory.q.as_slice_mut()?,
             weights: records_mut(memory.weights.as_slice_mut()?)?,
             greedy: memory.greedy.as_slice_mut()?,
-            favourite: memory.favourite.as_slice()?,
+            ties,
+            prefers_tried,
             history: records_mut(memory.history.as_slice_mut()?)?,
             moments: memory.moments.as_slice_mut()?,
         })

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 
 use super::arrays::{In, InOut, Out};
 use super::host::Interpreter;
-use super::sources::{LogSpec, WeightingSpec};
+use super::sources::{ColumnSpec, LogSpec, WeightingSpec};
 use crate::error::Result;
 use crate::importance::{self, Signal, Weighing};
 use crate::interval::{self, Bound as LowerBound, Evidence, Records};
@@ -82,20 +82,32 @@ pub fn discount_aware<'py>(py: Python<'py>, part: Pass) -> PyResult<Out<'py, f64
 }
 
 #[pyfunction]
-pub fn discounted_sums<'py>(py: Python<'py>, offsets: In<i64>, terms: In<f64>, factor: f64) -> PyResult<Out<'py, f64>> {
-    let (offsets, terms) = (offsets.as_slice()?, terms.as_slice()?);
-    Ok(py.detach(|| importance::discounted_sums(offsets, terms, factor))?.into_pyarray(py))
+pub fn discounted_sums<'py>(
+    py: Python<'py>,
+    offsets: In<i64>,
+    terms: In<f64>,
+    factors: ColumnSpec,
+) -> PyResult<Out<'py, f64>> {
+    let (offsets, terms, factors) = (offsets.as_slice()?, terms.as_slice()?, factors.column()?);
+    Ok(py.detach(|| importance::discounted_sums(offsets, terms, factors))?.into_pyarray(py))
+}
+
+/// The fields of each pair in turn.
+#[pyfunction]
+pub fn propensities<'py>(
+    py: Python<'py>,
+    log: LogSpec,
+    probabilities: ColumnSpec,
+    n_states: usize,
+) -> PyResult<Out<'py, f64>> {
+    let (log, probabilities) = (log.log()?, probabilities.column()?);
+    Ok(bytemuck::cast_vec(py.detach(|| log.propensities(probabilities, n_states))?).into_pyarray(py))
 }
 
 #[pyfunction]
-pub fn logged_probabilities<'py>(
-    py: Python<'py>,
-    log: LogSpec,
-    probabilities: In<f64>,
-    n_states: usize,
-) -> PyResult<Option<Out<'py, f64>>> {
-    let (log, probabilities) = (log.log()?, probabilities.as_slice()?);
-    Ok(py.detach(|| log.by_pair(probabilities, n_states))?.map(|table| table.into_pyarray(py)))
+pub fn fingerprints<'py>(py: Python<'py>, log: LogSpec, states: In<u64>, actions: In<u64>) -> PyResult<Out<'py, u64>> {
+    let (log, states, actions) = (log.log()?, states.as_slice()?, actions.as_slice()?);
+    Ok(py.detach(|| log.fingerprints(states, actions))?.into_pyarray(py))
 }
 
 /// `level` is the quantile of χ²₁ or, for `betting`, the error of each end.

@@ -17,14 +17,16 @@ use pyo3::prelude::*;
 mod native {
     #[pymodule_export]
     use super::{
-        arrays::{deal, digest},
+        arrays::{deal, digest, text_digests},
         compiled::agent_calls,
         control::learn,
-        evaluate::{Totals, discount_aware, discounted_sums, logged_probabilities, resample, spread, value_interval},
+        evaluate::{
+            Totals, discount_aware, discounted_sums, fingerprints, propensities, resample, spread, value_interval,
+        },
         fitted::{fill_alternate, model_effects, tally},
         host::{Fault, cores},
         model::{Model, Policy, Start},
-        predict::{merge_moments, predict, summarise, variance_support},
+        predict::{diagnose, merge_moments, predict, summarise, variance_support},
         simulator::Random,
         sources::rollout,
     };

@@ -14,6 +14,15 @@ type Dynamics<'py> = (Out<'py, f64>, (Out<'py, f64>, Out<'py, i32>, Out<'py, i32
 type Outcomes<'py> = (Out<'py, i64>, Out<'py, i64>, Out<'py, i64>, Out<'py, f64>, Out<'py, f64>, Out<'py, bool>);
 type OutcomesIn<'py> = (In<'py, i64>, In<'py, i64>, In<'py, i64>, In<'py, f64>, In<'py, f64>, In<'py, bool>);
 
+#[derive(FromPyObject)]
+struct ReturnsSpec {
+    target: Py<Policy>,
+    behavior: Py<Policy>,
+    gamma: f64,
+    limit: Option<u32>,
+    by_pair: bool,
+}
+
 #[pymethods]
 impl Model {
     #[new]
@@ -130,6 +139,18 @@ impl Model {
         Ok(py
             .detach(|| model::exact_entries(&self.0, &policy.0, gamma, value, standard_error, by_pair))?
             .into_pyarray(py))
+    }
+
+    /// The mean and the variance of each state or pair in turn.
+    fn return_moments<'py>(&self, py: Python<'py>, of: ReturnsSpec, budget: usize) -> PyResult<Option<Out<'py, f64>>> {
+        let ReturnsSpec { ref target, ref behavior, gamma, limit, by_pair } = of;
+        let returns =
+            model::Returns { model: &self.0, target: &target.get().0, behavior: &behavior.get().0, gamma, limit };
+        Ok(py.detach(|| returns.moments(by_pair, budget))?.map(|moments| moments.into_flattened().into_pyarray(py)))
+    }
+
+    fn reward_range(&self, py: Python, policy: &Policy) -> (f64, f64) {
+        py.detach(|| model::reward_range(&self.0, &policy.0))
     }
 
     fn always_returns(

@@ -8,7 +8,8 @@ use super::arrays::{In, InOut, Out, records, records_mut};
 use super::host::{Role, Served};
 use super::sources::{ColumnSpec, SourceSpec, WeightingSpec};
 use crate::accumulate::{
-    Cells, Moments, OrdinaryMoments, Prediction, Question, ReturnMoments, Summary, Tail, VisitMoments, WeightedMoments,
+    Cells, Diagnostics, Moments, OrdinaryMoments, Prediction, Question, RangedMoments, RangedWeightedMoments,
+    ReturnMoments, Summary, Tail, VisitMoments, WeightedMoments,
 };
 use crate::importance::{Column, DiscountAware, Ordinary, PerDecision, Return, Weighted};
 use crate::memory;
@@ -21,6 +22,7 @@ pub struct QuestionSpec<'py> {
     recursion: String,
     gamma: f64,
     every_visit: bool,
+    keeps_extremes: bool,
     window: Option<u32>,
     tail: ColumnSpec<'py>,
     lookahead: Option<usize>,
@@ -74,9 +76,11 @@ pub fn predict(
     let (gamma, action_given, baseline) = (spec.gamma, question.cells == Cells::Pairs, spec.baseline);
     match spec.recursion.as_str() {
         "return" if question.cells == Cells::Episode => run!(Return::new(gamma), ReturnMoments),
+        "return" if spec.keeps_extremes => run!(Return::new(gamma), RangedMoments),
         "return" => run!(Return::new(gamma), VisitMoments),
+        "wis" if spec.keeps_extremes => run!(Weighted::new(gamma, action_given), RangedWeightedMoments),
         "wis" => run!(Weighted::new(gamma, action_given), WeightedMoments),
-        "wdais" => run!(DiscountAware::new(gamma, action_given), WeightedMoments),
+        "wdais" => run!(DiscountAware::new(gamma, action_given), RangedWeightedMoments),
         "is" => run!(Ordinary { weighted: Weighted::new(gamma, action_given), baseline }, OrdinaryMoments),
         "dais" => run!(Ordinary { weighted: DiscountAware::new(gamma, action_given), baseline }, OrdinaryMoments),
         _ => run!(PerDecision::new(gamma, action_given, baseline), OrdinaryMoments),
@@ -88,32 +92,51 @@ macro_rules! by_width {
     ($width:expr, $function:ident($($argument:expr),*)) => {
         match $width * size_of::<f64>() {
             bytes if bytes == size_of::<VisitMoments>() => $function::<VisitMoments>($($argument),*),
+            bytes if bytes == size_of::<RangedMoments>() => $function::<RangedMoments>($($argument),*),
             bytes if bytes == size_of::<ReturnMoments>() => $function::<ReturnMoments>($($argument),*),
             bytes if bytes == size_of::<WeightedMoments>() => $function::<WeightedMoments>($($argument),*),
+            bytes if bytes == size_of::<RangedWeightedMoments>() => $function::<RangedWeightedMoments>($($argument),*),
             bytes if bytes == size_of::<OrdinaryMoments>() => $function::<OrdinaryMoments>($($argument),*),
             _ => Err(PyValueError::new_err("these are not the moments of a value table")),
         }
     };
 }
 
-/// Five columns end to end: the fields of [`Summary`].
+/// The `fields` of each cell, as columns end to end.
+fn columns<M: Moments, const N: usize>(moments: &[f64], fields: impl Fn(&M) -> [f64; N]) -> PyResult<Vec<f64>> {
+    let cells: &[M] = records(moments)?;
+    let mut columns = memory::zeros(N * cells.len())?;
+    for (cell, moments) in cells.iter().enumerate() {
+        for (column, number) in fields(moments).into_iter().enumerate() {
+            columns[column * cells.len() + cell] = number;
+        }
+    }
+    Ok(columns)
+}
+
+/// The fields of [`Summary`], in order.
 #[pyfunction]
 pub fn summarise<'py>(py: Python<'py>, moments: In<f64>, width: usize) -> PyResult<Out<'py, f64>> {
-    fn columns<M: Moments>(moments: &[f64]) -> PyResult<Vec<f64>> {
-        let cells: &[M] = records(moments)?;
-        let mut columns = memory::zeros(5 * cells.len())?;
-        for (cell, moments) in cells.iter().enumerate() {
-            let Summary { visits, value, standard_error, effective_sample_size, degrees_of_freedom } =
-                moments.summary();
-            for (column, number) in
-                [visits, value, standard_error, effective_sample_size, degrees_of_freedom].into_iter().enumerate()
-            {
-                columns[column * cells.len() + cell] = number;
-            }
-        }
-        Ok(columns)
+    fn of<M: Moments>(moments: &[f64]) -> PyResult<Vec<f64>> {
+        columns(moments, |cell: &M| {
+            let Summary { visits, value, standard_error, effective_sample_size, degrees_of_freedom } = cell.summary();
+            [visits, value, standard_error, effective_sample_size, degrees_of_freedom]
+        })
     }
-    Ok(by_width!(width, columns(moments.as_slice()?))?.into_pyarray(py))
+    Ok(by_width!(width, of(moments.as_slice()?))?.into_pyarray(py))
+}
+
+/// The fields of [`Diagnostics`], in order.
+#[pyfunction]
+pub fn diagnose<'py>(py: Python<'py>, moments: In<f64>, width: usize) -> PyResult<Out<'py, f64>> {
+    fn of<M: Moments>(moments: &[f64]) -> PyResult<Vec<f64>> {
+        columns(moments, |cell: &M| {
+            let it: Diagnostics = cell.diagnostics();
+            let (mean, error) = (it.mean_of_returns, it.error_of_returns);
+            [it.least, it.most, it.pull_down, it.pull_up, mean, error, it.mean_weight, it.mean_weight_error]
+        })
+    }
+    Ok(by_width!(width, of(moments.as_slice()?))?.into_pyarray(py))
 }
 
 #[pyfunction]

@@ -1,42 +1,91 @@
 //! Keeps the greedy policy in step with Q, at a cost that follows the states that changed.
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::trial::Frozen;
+use crate::generate::Greedy;
+use crate::importance::Wide;
 use crate::memory::{PREFETCHED, prefetch_all};
 use crate::run::Crew;
 
 /// Less work than this, in changed words times actions, is not worth sharing out.
 const SHARED_FROM: usize = 256;
 
+/// What becomes of actions whose Q are exactly equal. Keeping to one would seldom find a sparse reward.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ties {
+    /// The policy is being evaluated, and stays as it is.
+    Kept,
+    Drawn,
+    /// The first policy was the user's, and stands until its rivals have been tried.
+    DrawnOnceTried,
+}
+
 #[derive(Clone, Copy)]
 pub struct Rule<'a> {
     pub n_actions: usize,
     /// −∞ for pairs that are not allowed.
     pub q: &'a [f64],
-    /// For each state, the action that ties are counted from.
-    pub favourite: &'a [u32],
+    pub weights: &'a [Wide],
+    pub ties: Ties,
+    /// Whether an untried action's first value may not beat a tried one's.
+    pub prefers_tried: bool,
+    /// Makes each batch's draws among ties its own.
+    pub salt: u64,
 }
 
 impl Rule<'_> {
-    /// The one greedy rule: the action stays unless another is better by more than rounding, and of
-    /// several such the first from the favourite wins.
+    /// The one greedy rule: the action stays unless another is better by more than rounding, and is then drawn
+    /// among the best.
     #[inline(always)]
     pub fn improve(self, state: usize, action: &mut u32) {
-        let q = &self.q[state * self.n_actions..][..self.n_actions];
-        let best = q.iter().fold(f64::NEG_INFINITY, |best, &q| if q > best { q } else { best });
-        let is_best = |&action: &usize| q[action] >= best - 1e-12 * best.abs();
-        if !is_best(&(*action as usize)) {
-            let favourite = self.favourite[state] as usize;
-            *action = (favourite..self.n_actions).chain(0..favourite).find(is_best).unwrap_or(0) as u32;
+        let (q, larger) = (self.row(state), |best, &q: &f64| if q > best { q } else { best });
+        let best = match self.prefers_tried {
+            true => q.iter().zip(self.tried(state)).filter(|(_, tried)| *tried).map(|(q, _)| q).fold(f64::MIN, larger),
+            false => q.iter().fold(f64::MIN, larger),
+        };
+        if (q[*action as usize] - best).abs() > 1e-12 * best.abs() && best > f64::MIN {
+            *action = self.draw(state, best);
         }
     }
 
-    /// A state's entries of a [`Frozen`].
+    /// A state's entries of a [`Frozen`], and whether `action` ties with some of the others but not with all.
     #[inline(always)]
-    pub fn freeze(self, state: usize, action: u32) -> (u32, [f64; 2]) {
-        let q = &self.q[state * self.n_actions..][..self.n_actions];
+    pub fn freeze(self, state: usize, action: u32) -> ((u32, [f64; 2]), bool) {
+        let (q, first) = (self.row(state), state * self.n_actions);
+        let own = q[action as usize];
         let (sum, count) = q.iter().filter(|q| q.is_finite()).fold((0.0, 0), |(sum, count), q| (sum + q, count + 1));
-        let values = if count > 0 { [q[action as usize], sum / f64::from(count)] } else { [0.0; 2] };
-        ((state * self.n_actions) as u32 + action, values)
+        let tied = q.iter().filter(|&&q| q == own).count() as u32;
+        let is_open = tied > 1
+            && match self.ties {
+                Ties::Kept => false,
+                Ties::Drawn => true,
+                Ties::DrawnOnceTried => q.iter().zip(self.tried(state)).all(|(&q, tried)| q != own || tried),
+            };
+        let mark = if is_open && tied == count { Greedy::ALL_TIED } else { 0 };
+        let values = if count > 0 { [own, sum / f64::from(count)] } else { [0.0; 2] };
+        (((first as u32 + action) | mark, values), is_open && tied < count)
+    }
+
+    #[inline(always)]
+    fn row(&self, state: usize) -> &[f64] {
+        &self.q[state * self.n_actions..][..self.n_actions]
+    }
+
+    fn tried(&self, state: usize) -> impl Iterator<Item = bool> {
+        self.weights[state * self.n_actions..].iter().map(|weight| weight.mantissa > 0.0)
+    }
+
+    /// Any of the actions that are worth `value`, alike.
+    #[inline(always)]
+    fn draw(self, state: usize, value: f64) -> u32 {
+        // The action with the greatest hash wins, which takes no branch.
+        let key = xxh3_64_with_seed(&state.to_le_bytes(), self.salt);
+        let ticket = |(action, &q): (u64, &f64)| {
+            let hash = (key ^ (key >> 29).wrapping_mul(2 * action + 1)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (hash & !0xffff_ffff | 1 << 32 | action) * u64::from(q == value)
+        };
+        (0..).zip(self.row(state)).map(ticket).fold(0, u64::max) as u32
     }
 }
 
@@ -112,11 +161,16 @@ impl Stale {
             for &state in &states {
                 let place = state - first;
                 rule.improve(state, &mut actions[place]);
-                let (pair, value) = rule.freeze(state, actions[place]);
+                let ((mut pair, value), is_tied) = rule.freeze(state, actions[place]);
+                changed += u64::from((pair ^ pairs[place]) & !Greedy::ALL_TIED != 0);
+                if is_tied {
+                    actions[place] = rule.draw(state, value[0]);
+                    pair = (state * rule.n_actions) as u32 + actions[place];
+                }
                 values[place] = value;
                 // Every thread plays from `pairs`, and would have to fetch again whatever is written.
                 if pair != pairs[place] {
-                    (pairs[place], changed) = (pair, changed + 1);
+                    pairs[place] = pair;
                 }
             }
         }

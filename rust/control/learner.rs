@@ -1,6 +1,6 @@
 //! The working estimates of Q, and the greedy policy that follows them.
 
-use super::greedy::{Rule, Stale};
+use super::greedy::{Rule, Stale, Ties};
 use super::trial::{Findings, Frozen};
 use super::walk::walk_each_back;
 use super::{Point, Trial};
@@ -36,8 +36,8 @@ pub struct Learner<'a> {
     pub weights: &'a mut [Wide],
     /// The greedy action of each state.
     pub greedy: &'a mut [u32],
-    /// For each state, the action that ties are counted from.
-    pub favourite: &'a [u32],
+    pub ties: Ties,
+    pub prefers_tried: bool,
     pub history: &'a mut [Point],
     /// Empty, or a table that is to get the moments of all visits, for their standard errors.
     pub moments: &'a mut [f64],
@@ -46,8 +46,8 @@ pub struct Learner<'a> {
 impl Learner<'_> {
     /// After an error or interruption, the learner holds what the finished chunks taught it.
     pub fn learn(&mut self, trial: &Trial, schedule: &Schedule, runner: &mut Runner<Trial>) -> Result<()> {
-        let (rule, actions) = self.rule();
-        let (greedy, values) = actions.iter().enumerate().map(|(state, &action)| rule.freeze(state, action)).unzip();
+        let (rule, actions) = self.rule(0);
+        let (greedy, values) = actions.iter().enumerate().map(|(state, &action)| rule.freeze(state, action).0).unzip();
         let (mut frozen, mut stale) = (Frozen { greedy, values, epsilon: 0.0 }, Stale::new(trial.n_states));
         let last = runner.counts.episodes + schedule.episodes;
         while runner.counts.episodes < last {
@@ -55,13 +55,13 @@ impl Learner<'_> {
             let batch = schedule.batch.unwrap_or(default_batch(*runner.counts, self.q.len())).clamp(1, last - played);
             let recency = (played as f64 + (batch + 1) as f64 / 2.0).powf(schedule.recency);
             frozen.epsilon = (schedule.epsilon)(played + 1)?;
-            let mut point = Point::default();
+            let (mut point, salt) = (Point::default(), runner.seed ^ played);
             let outcome = runner.run(&frozen, batch, |findings| {
                 point.add(findings.point);
-                point.used += self.absorb(trial, &findings, recency, &mut stale) as f64;
+                point.used += self.absorb(trial, &findings, recency, salt, &mut stale) as f64;
                 Ok(())
             });
-            let (rule, actions) = self.rule();
+            let (rule, actions) = self.rule(salt);
             point.changes += stale.refresh(rule, actions, &mut frozen, &mut runner.crew, runner.threads) as f64;
             self.history[Point::index(runner.counts.episodes)].add(point);
             outcome?;
@@ -70,7 +70,7 @@ impl Learner<'_> {
     }
 
     /// Updates Q from one chunk. Gives the steps used, where the learner walks through them itself.
-    fn absorb(&mut self, trial: &Trial, findings: &Findings, recency: f64, stale: &mut Stale) -> usize {
+    fn absorb(&mut self, trial: &Trial, findings: &Findings, recency: f64, salt: u64, stale: &mut Stale) -> usize {
         match trial.is_weighted() {
             true => self.absorb_entries::<WeightedMoments>(&findings.entries, recency, stale),
             false => self.absorb_entries::<VisitMoments>(&findings.entries, recency, stale),
@@ -85,7 +85,7 @@ impl Learner<'_> {
                 if counted[i] {
                     self.update(pair, visit.value, visit.weight * recency);
                     stale.insert(pair / self.n_actions);
-                    let (rule, actions) = self.rule();
+                    let (rule, actions) = self.rule(salt);
                     let state = pair / rule.n_actions;
                     rule.improve(state, &mut actions[state]);
                 }
@@ -115,7 +115,8 @@ impl Learner<'_> {
         self.q[pair] += (value - self.q[pair]) * weight.over(self.weights[pair]);
     }
 
-    fn rule(&mut self) -> (Rule<'_>, &mut [u32]) {
-        (Rule { n_actions: self.n_actions, q: self.q, favourite: self.favourite }, self.greedy)
+    fn rule(&mut self, salt: u64) -> (Rule<'_>, &mut [u32]) {
+        let &mut Self { n_actions, ties, prefers_tried, .. } = self;
+        (Rule { n_actions, q: self.q, weights: self.weights, ties, prefers_tried, salt }, self.greedy)
     }
 }

@@ -6,6 +6,7 @@ mod learner;
 mod trial;
 mod walk;
 
+pub use greedy::Ties;
 pub use history::{HISTORY_POINTS, Point};
 pub use learner::{Learner, Schedule};
 pub use trial::{Method, Trial};

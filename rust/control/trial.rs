@@ -38,7 +38,7 @@ pub struct Trial<'a> {
 /// The policy that a batch plays and evaluates.
 #[derive(Serialize, Deserialize)]
 pub struct Frozen {
-    /// The greedy pair of each state.
+    /// As in [`Greedy::pairs`].
     pub greedy: Vec<u32>,
     /// For each state, Q of the greedy action, and the mean Q of the allowed ones.
     pub values: Vec<[f64; 2]>,
@@ -173,7 +173,7 @@ impl Job for Trial<'_> {
             };
 
             let by_state = Divisor::new(self.n_actions);
-            let is_greedy = |i: usize| frozen.greedy[by_state.divide(steps[i].row)] == steps[i].row;
+            let is_greedy = |i: usize| greedy.pair(by_state.divide(steps[i].row)) == steps[i].row as usize;
             let own = behavior.read(&block.rows(self.n_actions), numbers)?;
             let probability =
                 |i: usize| greedy.probability(by_state.divide(steps[i].row), steps[i].row as usize, own[i]);

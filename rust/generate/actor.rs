@@ -8,14 +8,26 @@ use crate::model::{AliasView, Policy};
 /// The greedy pair of each state, played with probability 1 − ε in place of a uniform policy's choice.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Greedy<'a> {
+    /// Each may be marked [`Self::ALL_TIED`].
     pub pairs: &'a [u32],
     pub epsilon: f64,
 }
 
 impl Greedy<'_> {
+    /// Every action is as greedy as the marked pair's, so each step draws among them afresh.
+    pub const ALL_TIED: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub fn pair(self, state: usize) -> usize {
+        (self.pairs[state] & !Self::ALL_TIED) as usize
+    }
+
     /// The probability of a pair of `state`, which the policy that explores gives `exploring`.
     #[inline(always)]
     pub fn probability(self, state: usize, pair: usize, exploring: f64) -> f64 {
+        if self.pairs[state] >= Self::ALL_TIED {
+            return exploring;
+        }
         self.epsilon * exploring + if self.pairs[state] as usize == pair { 1.0 - self.epsilon } else { 0.0 }
     }
 }
@@ -51,7 +63,7 @@ impl<'a> Actor<'a> {
     #[inline(always)]
     pub fn choose_alone(self, state: u32, word: u64) -> u32 {
         match self.greedy {
-            Some((greedy, epsilon)) if u64::from(word as u32) >= epsilon => greedy[state as usize],
+            Some((greedy, epsilon)) if !explores(word, epsilon, greedy[state as usize]) => greedy[state as usize],
             _ => self.policy.draw(state, word),
         }
     }
@@ -61,6 +73,11 @@ impl<'a> Actor<'a> {
     #[inline(always)]
     pub fn overrule(self, drawn: u32, state: u32, word: u64) -> u32 {
         let Some((greedy, epsilon)) = self.greedy else { return drawn };
-        select_unpredictable(u64::from(word as u32) < epsilon, drawn, greedy[state as usize])
+        select_unpredictable(explores(word, epsilon, greedy[state as usize]), drawn, greedy[state as usize])
     }
+}
+
+#[inline(always)]
+fn explores(word: u64, epsilon: u64, greedy: u32) -> bool {
+    (u64::from(word as u32) < epsilon) | (greedy >= Greedy::ALL_TIED)
 }

@@ -183,7 +183,8 @@ impl Agent<'_, '_, '_> {
                     Kind::Truncated,
                     format!(
                         "the simulator cut an episode short after {length} steps, and a value table needs whole ones. \
-                     Pass tail= a table of state values to finish such episodes with, or tail=0"
+                     Pass tail= a table of state values to finish such episodes with. tail=0 counts nothing after a \
+                     cut, which changes the question"
                     ),
                 ));
             }

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::{Block, Lanes, Request, Sink, Source};
 use crate::error::Result;
-use crate::importance::{Pairs, Rows};
+use crate::importance::{Column, Pairs, Rows};
 use crate::memory;
 use crate::model::Next;
 use crate::run::{Grain, Watch};
@@ -102,13 +104,45 @@ impl Log<'_> {
         }
     }
 
-    /// A positive `column` as a table, with 0 for pairs that are not in the log; or `None` if it differs within a pair.
-    pub fn by_pair(&self, column: &[f64], n_states: usize) -> Result<Option<Vec<f64>>> {
-        let mut table: Vec<f64> = memory::zeros(n_states * self.n_actions)?;
-        let agrees = self.rows(0..self.len()).pairs.zip(column).all(|(pair, &number)| {
-            let entry = &mut table[pair as usize];
-            *entry == number || std::mem::replace(entry, number) == 0.0
-        });
-        Ok(agrees.then_some(table))
+    /// What the rows of each pair show of the `probabilities` b with which they were chosen.
+    pub fn propensities(&self, probabilities: Column, n_states: usize) -> Result<Vec<Propensities>> {
+        let mut table: Vec<Propensities> = memory::zeros(n_states * self.n_actions)?;
+        for (row, pair) in self.rows(0..self.len()).pairs.enumerate() {
+            let (entry, b) = (&mut table[pair as usize], probabilities.at(row, 0, pair as usize));
+            let inverse = b.recip();
+            (entry.rows, entry.inverses) = (entry.rows + 1.0, entry.inverses + inverse);
+            entry.squared_inverses += inverse * inverse;
+            (entry.greatest, entry.greatest_inverse) = (entry.greatest.max(b), entry.greatest_inverse.max(inverse));
+        }
+        Ok(table)
     }
+
+    /// A hash of each episode's steps, where `states` and `actions` have a hash of each label.
+    pub fn fingerprints(&self, states: &[u64], actions: &[u64]) -> Result<Vec<u64>> {
+        let mix = |left: u64, right: u64| {
+            let product = u128::from(left ^ 0x9e37_79b9_7f4a_7c15) * u128::from(right ^ 0xd1b5_4a32_d192_ed03);
+            product as u64 ^ (product >> 64) as u64
+        };
+        let mut hashes = memory::room(self.len())?;
+        hashes.extend((0..self.len()).map(|episode| {
+            self.rows_of(episode).fold(0, |hash, row| {
+                let pair = states[self.state[row] as usize] ^ actions[self.action[row] as usize].rotate_left(32);
+                // Single precision, so that a log which was stored in it is still the same log.
+                mix(hash ^ pair, (self.reward[row] as f32 + 0.0).to_bits().into())
+            })
+        }));
+        Ok(hashes)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Propensities {
+    rows: f64,
+    /// Σ 1/b and Σ 1/b².
+    inverses: f64,
+    squared_inverses: f64,
+    /// The greatest b, and the greatest 1/b.
+    greatest: f64,
+    greatest_inverse: f64,
 }

@@ -10,6 +10,6 @@ mod wide;
 pub use column::{Column, InputBuffers, Inputs, Pairs, Ratios, Rows, Weighting};
 pub use episodes::discounted_sums;
 pub use pass::Weighing;
-pub use recursion::{DiscountAware, Ordinary, PerDecision, Recursion, Return, Visit, Weighted};
+pub use recursion::{DiscountAware, Ordinary, OrdinaryVisit, PerDecision, Recursion, Return, Visit, Weighted};
 pub use totals::{Signal, Totals};
 pub use wide::Wide;

@@ -31,6 +31,13 @@ impl Visit {
     }
 }
 
+/// A visit to an estimator that divides by the number of visits, with its `term` N_t.
+#[derive(Clone, Copy, Zeroable)]
+pub struct OrdinaryVisit {
+    pub visit: Visit,
+    pub term: f64,
+}
+
 /// G_t = R_{t+1} + γ G_{t+1}.
 #[derive(Clone, Copy)]
 pub struct Return {
@@ -118,12 +125,12 @@ pub struct Ordinary<R> {
 }
 
 impl<R: Recursion<Term = Visit>> Recursion for Ordinary<R> {
-    type Term = Visit;
+    type Term = OrdinaryVisit;
 
     #[inline(always)]
-    fn back(&mut self, step: Step, i: usize, inputs: Inputs) -> Visit {
-        let Visit { weight, value, .. } = self.weighted.back(step, i, inputs);
-        Visit::new(weight, (weight * (value - self.baseline)).to_f64() + self.baseline)
+    fn back(&mut self, step: Step, i: usize, inputs: Inputs) -> OrdinaryVisit {
+        let visit = self.weighted.back(step, i, inputs);
+        OrdinaryVisit { visit, term: (visit.weight * (visit.value - self.baseline)).to_f64() + self.baseline }
     }
 }
 
@@ -143,15 +150,15 @@ impl PerDecision {
 }
 
 impl Recursion for PerDecision {
-    type Term = Visit;
+    type Term = OrdinaryVisit;
 
     #[inline(always)]
-    fn back(&mut self, step: Step, i: usize, inputs: Inputs) -> Visit {
-        let weight = self.weighted.back(step, i, inputs).weight;
+    fn back(&mut self, step: Step, i: usize, inputs: Inputs) -> OrdinaryVisit {
+        let visit = self.weighted.back(step, i, inputs);
         let after_action =
             self.value.or_else(step.next.goes_on(), 0.0) * self.weighted.returns.gamma + step.reward.into();
         self.value = (after_action + (-inputs.q[i]).into()) * inputs.ratio[i] + inputs.v[i].into();
         let value = if self.weighted.action_given { after_action } else { self.value };
-        Visit::new(weight, (value + weight * -self.baseline).to_f64() + self.baseline)
+        OrdinaryVisit { visit, term: (value + visit.weight * -self.baseline).to_f64() + self.baseline }
     }
 }

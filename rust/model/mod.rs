@@ -7,6 +7,7 @@ mod graph;
 mod outcomes;
 mod policy;
 mod start;
+mod variance;
 
 pub use alias::{Alias, AliasView, Span};
 pub use constant::{always_returns, exact_entries};
@@ -15,6 +16,7 @@ pub use graph::reachable;
 pub use outcomes::{Model, Next, Outcome, OutcomeColumns, Transition};
 pub use policy::Policy;
 pub use start::Start;
+pub use variance::{Returns, reward_range};
 
 /// The most pairs that a table may have, and the most outcomes that a model may have.
 pub const MAX_SIZE: usize = 1_000_000_000;

@@ -30,7 +30,7 @@ pub trait Job: Sync {
 
 pub struct Runner<'a, J: Job> {
     job: &'a J,
-    seed: u64,
+    pub seed: u64,
     pub threads: usize,
     pub crew: Crew,
     poller: Poller<'a>,

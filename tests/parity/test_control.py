@@ -40,9 +40,15 @@ def test_episode_by_episode(method, visits, recency):
     played = {"batch": 1, "max_steps": MAX_STEPS, "rng": 0, **options} | ({"epsilon": epsilon} if epsilon else {})
     learned = learn(recorder.env, episodes=1, **played)
     first = Memory.blank(recorder.env.allowed, np.zeros((4, 3)), None, learned._settings.seed)
-    expected = control.Learner(3, first.greedy.tolist(), first.favourite.tolist(), **options)
+
+    def draw(state, best):
+        """Any of the best will do, so take the engine's."""
+        chosen = int(learned._memory.greedy[state])
+        return chosen if chosen in best else expected.greedy[state] if expected.greedy[state] in best else best[0]
+
+    expected = control.Learner(3, first.greedy.tolist(), draw, **options)
     for _ in range(300):
-        episode = recorder.take(lambda state, action: epsilon / 3 + (1 - epsilon) * (action == expected.greedy[state]))
+        episode = recorder.take(lambda state, action: expected.probability(state, action, epsilon))
         assert all(step.behavior_prob > 0 for step in episode.steps[1:])
         expected.off_policy(episode) if method == "off_policy" else expected.on_policy(episode, epsilon)
         np.testing.assert_allclose(np.nan_to_num(learned.q), expected.q, atol=1e-12)

@@ -2,11 +2,11 @@
 
 
 class Learner:
-    """`greedy` is the first policy. Among better actions that tie, the first from a state's `favourite` wins."""
+    """`greedy` is the first policy. Among actions that tie, `draw(state, best)` chooses."""
 
-    def __init__(self, n_actions, greedy, favourite, *, gamma, visits, recency=0):
+    def __init__(self, n_actions, greedy, draw, *, gamma, visits, recency=0):
         self.gamma, self.visits, self.recency = gamma, visits, recency
-        self.greedy, self.favourite, self.episodes = list(greedy), list(favourite), 0
+        self.greedy, self.draw, self.episodes = list(greedy), draw, 0
         self.q = [[0.0] * n_actions for _ in greedy]
         self.weights = [[0.0] * n_actions for _ in greedy]
 
@@ -18,8 +18,13 @@ class Learner:
     def improve(self, state):
         q = self.q[state]
         best = [action for action in range(len(q)) if q[action] >= max(q) - 1e-12 * abs(max(q))]
-        if self.greedy[state] not in best:
-            self.greedy[state] = min(best, key=lambda action: (action - self.favourite[state]) % len(q))
+        self.greedy[state] = self.draw(state, best)
+
+    def probability(self, state, action, epsilon):
+        """Under the ε-greedy policy. Where all actions tie, each step draws among them."""
+        q = self.q[state]
+        epsilon = 1 if min(q) == max(q) else epsilon
+        return epsilon / len(q) + (1 - epsilon) * (action == self.greedy[state])
 
     def counts(self, steps, t):
         return self.visits == "every" or steps[t][:2] not in [step[:2] for step in steps[:t]]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcrs import _native
-from mcrs.arguments import Floats, number
+from mcrs.arguments import Flags, Floats, Ints, number
 from mcrs.control.state import Memory, Settings
 from mcrs.matching import check_support
 from mcrs.policy import Policy
@@ -21,6 +21,10 @@ from mcrs.weighting import Column, behavior_column
 MAX_SWEEPS = 100
 CLEAR_GAIN = 1.5  # standard errors
 FEW_RETURNS = 2
+COMMONER = 1.5  # times as often
+GAIN_OVER_COMMONER, RETURNS_OVER_COMMONER = 2.5, 10  # standard errors, and effective episodes
+POOLED_RETURNS = 3  # how much the log's own variance counts in a pair's
+OPTIMISTIC_EPISODES, MIN_SHARE_USED = 1000, 0.03
 
 
 class Trial(NamedTuple):
@@ -32,6 +36,8 @@ class Trial(NamedTuple):
     step_by_step: bool
     batch: int | None
     recency: float
+    ties: str = "kept"
+    prefers_tried: bool = False
 
 
 def _play(env: Environment, policy: Policy, settings: Settings) -> Play:
@@ -39,8 +45,20 @@ def _play(env: Environment, policy: Policy, settings: Settings) -> Play:
 
 
 def learn_in_batches(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> None:
+    """An untried action that looks better than the tried ones draws play to it. Off-policy, though, it stays untried
+    unless it comes in the tail of an episode. So where tails are a small part of play, that optimism is dropped."""
+    before_review = OPTIMISTIC_EPISODES - int(memory.counts[0])
+    if settings.method == "off_policy" and 0 < before_review <= episodes:
+        _learn(env, settings, memory, before_review, run)
+        episodes -= before_review
+        if memory.history[:, 3].sum() < MIN_SHARE_USED * memory.counts[1]:
+            memory.prefers_tried, memory.greedy[:] = True, memory.tried_actions()
+    _learn(env, settings, memory, episodes, run)
+
+
+def _learn(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> None:
     explorer = settings.behavior or env._explorer
-    behavior = ("pair", explorer.probabilities.ravel()) if settings.method == "off_policy" else None
+    behavior = ("pair", explorer._probabilities.ravel()) if settings.method == "off_policy" else None
     step_by_step = behavior is not None and settings.batch == 1
     trial = Trial(
         env.n_states,
@@ -51,6 +69,8 @@ def learn_in_batches(env: Environment, settings: Settings, memory: Memory, episo
         step_by_step,
         settings.batch,
         settings.recency,
+        "drawn once tried" if memory.has_policy else "drawn",
+        memory.prefers_tried,
     )
     epsilon = settings.epsilon
     if callable(schedule := epsilon):
@@ -72,11 +92,11 @@ def learn_in_batches(env: Environment, settings: Settings, memory: Memory, episo
         check_support(env._explorer, explorer, memory.tried.any(axis=1))
 
 
-def sweep_log(stream: Stream, settings: Settings, memory: Memory, run: Run) -> bool:
+def sweep_log(stream: Stream, counts: Ints, settings: Settings, memory: Memory, run: Run) -> bool:
     """Evaluates the greedy policy afresh on all episodes, and improves it, until it settles. Says whether it did.
 
-    Where few episodes follow the policy, chance can keep it going round in circles. From then
-    on, an action changes only for a gain that stands clear of its standard error.
+    The log's commoner actions stand until many episodes show a clear gain. Among the others, chance can keep the
+    policy going round in circles. From then on, they too change only for a gain that stands clear of its error.
     """
     reward = sum(log.reward.sum() for log in stream)
     for caution in (0.0, CLEAR_GAIN):
@@ -109,7 +129,7 @@ def sweep_log(stream: Stream, settings: Settings, memory: Memory, run: Run) -> b
                     )
             sweep.history[:, 1], sweep.history[0, 1] = 0, reward
             run.offset += int(memory.counts[0])
-            if not _improve(memory, sweep, moments, caution):
+            if not _adopt(memory, sweep, *_gains_on_log(memory, sweep, moments, counts, caution)):
                 return True
     return False
 
@@ -127,28 +147,58 @@ def iterate_policy(env: Environment, settings: Settings, memory: Memory, episode
         size = min(settings.batch, episodes - before)
         with env._labelling:
             run.drive(task, settings.seed, memory.counts, size, evaluation.learner(moments), epsilon)
-        _improve(memory, evaluation, moments, caution)
+        _adopt(memory, evaluation, *_clear_gains(memory, evaluation, moments, caution))
 
 
 def _empty_moments(memory: Memory, recursion: str) -> Floats:
     return Question("pairs", len(memory.q), memory.q.shape[1], 1.0, recursion=recursion).empty_moments()
 
 
-def _improve(memory: Memory, evaluation: Memory, moments: Floats, caution: float) -> bool:
-    """Takes the best action that `evaluation` tried, where it gains `caution` standard errors. Says whether any
-    changed."""
-    tried, states = evaluation.tried, np.arange(len(memory.q))
-    memory.weights[tried] = evaluation.weights[tried]
-    _, _, errors, sizes, _ = _native.summarise(moments.ravel(), moments.shape[-1]).reshape(5, *tried.shape)
+def _errors(moments: Floats) -> tuple[Floats, Floats]:
+    """The standard errors, with 0 for no spread, and the effective sample sizes."""
+    _, _, errors, sizes, _ = _native.summarise(moments.ravel(), moments.shape[-1]).reshape(5, *moments.shape[:2])
+    return np.nan_to_num(errors), sizes
+
+
+def _clear_gains(memory: Memory, evaluation: Memory, moments: Floats, caution: float) -> tuple[Ints, Flags]:
+    """The best action that `evaluation` tried in each state, and whether it gains `caution` standard errors."""
+    tried, states, (errors, sizes) = evaluation.tried, np.arange(len(memory.q)), _errors(moments)
     # Equal returns count as exact, once there are several.
-    margins = caution * np.where(sizes < FEW_RETURNS, 1e150, np.nan_to_num(errors))
+    margins = caution * np.where(sizes < FEW_RETURNS, 1e150, errors)
     best = np.where(tried, memory.q - margins, -np.inf).argmax(axis=1)
-    gain = memory.q[states, best] - np.where(memory.tried, memory.q, -1e300)[states, memory.greedy]
+    gain = memory.q[states, best] - np.where(memory.tried | tried, memory.q, -1e300)[states, memory.greedy]
     margin = np.hypot(
         margins[states, best], np.where(tried & (sizes >= FEW_RETURNS), margins, 0)[states, memory.greedy]
     )
-    changes = tried.any(axis=1) & (gain > margin + 1e-12 * np.abs(memory.q[states, best]))
+    return best, tried.any(axis=1) & (gain > margin + 1e-12 * np.abs(memory.q[states, best]))
 
+
+def _gains_on_log(
+    memory: Memory, evaluation: Memory, moments: Floats, counts: Ints, caution: float
+) -> tuple[Ints, Flags]:
+    """The same, where no more episodes can correct a mistake. A few equal returns prove nothing, so each pair's
+    variance is drawn towards the log's; and an action that the log prefers is given up only on strong evidence."""
+    tried, states, (errors, sizes) = evaluation.tried, np.arange(len(memory.q)), _errors(moments)
+    freedom = (sizes - 1).clip(0)
+    squares = errors**2 * sizes * freedom
+    pooled = squares.sum() / max(freedom.sum(), 1)
+    is_noisy = pooled > 0 or freedom.sum() < RETURNS_OVER_COMMONER
+    errors = np.sqrt((squares + POOLED_RETURNS * pooled) / (freedom + POOLED_RETURNS) / sizes.clip(1))
+
+    def of_greedy(table: Any) -> Any:
+        return table[states, memory.greedy][:, None]
+
+    is_rarer = (COMMONER * counts < of_greedy(counts)) & is_noisy
+    margins = np.where(is_rarer, GAIN_OVER_COMMONER, caution) * np.hypot(errors, of_greedy(errors))
+    q = np.where(tried, memory.q, 0)
+    gains = np.where(of_greedy(tried), q - of_greedy(q), np.inf) - margins - 1e-12 * np.abs(q)
+    is_better = tried & (gains > 0) & ~(is_rarer & (sizes < RETURNS_OVER_COMMONER))
+    return np.where(is_better, q - margins, -np.inf).argmax(axis=1), is_better.any(axis=1)
+
+
+def _adopt(memory: Memory, evaluation: Memory, best: Ints, changes: Flags) -> bool:
+    """Takes the `best` actions where they are `changes`. Says whether there were any."""
+    memory.weights[evaluation.tried] = evaluation.weights[evaluation.tried]
     stretch = memory.history[min(int(np.count_nonzero(memory.history[:, 0])), len(memory.history) - 1)]
     stretch += [*evaluation.history[:, :-1].sum(axis=0), np.count_nonzero(changes)]
     memory.greedy[changes], memory.has_policy = best[changes], True

@@ -9,17 +9,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mcrs.arguments import DEFAULT, MAX_EPISODES, MAX_STEPS, Default, Flags, choice, floats, number, step_limit, whole
+from mcrs.arguments import (
+    DEFAULT,
+    MAX_EPISODES,
+    MAX_STEPS,
+    Default,
+    Flags,
+    choice,
+    floats,
+    number,
+    starts_with,
+    step_limit,
+    whole,
+)
 from mcrs.control.result import Control, learn, learn_from_log
 from mcrs.control.state import Memory, Settings
+from mcrs.errors import NonTerminatingError
 from mcrs.labels import Space
-from mcrs.matching import as_policy, as_table, check_support
+from mcrs.matching import as_policy, check_support
+from mcrs.origin import origin_of
 from mcrs.policy import Policy, PolicyLike
 from mcrs.results.values import Values
 from mcrs.running import Run, draw_seed
 from mcrs.sources.environment import Environment, as_environment
 from mcrs.sources.episodes import Episodes, check_is_log
+from mcrs.sources.mdp import MDP
 from mcrs.sources.stream import Stream
+from mcrs.table import Table
 from mcrs.weighting import check_last_states, logged_behavior, require_probabilities
 
 if TYPE_CHECKING:
@@ -116,21 +132,26 @@ def off_policy(
         check_last_states(log)
         return require_probabilities(log) if behavior is None else logged_behavior(log, behavior)[0]
 
-    stream = Stream(source)
+    stream = Stream(source, trace=True)
     stream.require_rereading("control")
     space = stream.unify(checked)
     table = None if behavior is None else as_policy(behavior, space, "behavior")
-    if table is not None and not table._is_estimate:
+    if table is not None and not table._origin.is_estimated:
         check_support(Policy.uniform(space), table, space._live)
     seed = draw_seed(0 if rng is None else rng)
     settings = Settings("off_policy", number("gamma", gamma, 0, 1), _visits(visits), None, None, seed, 1.0, table)
     counts = np.asarray(sum(log._pair_counts for log in stream))
+    if settings.gamma == 1 and all(log.truncated.all() for log in stream):
+        raise NonTerminatingError(
+            "every episode of the log was cut, so with gamma=1 its actions have no values. Use gamma < 1 or, if the "
+            "time limit is a real ending, make the step part of the state and mark the last rows as terminated"
+        )
     memory = _memory(space, counts > 0, initial, seed)
     if not memory.has_policy:
         # Only episodes that follow the policy teach it, and the commonest actions are followed longest.
         memory.greedy[:] = (counts + 0.5 * (np.arange(counts.shape[1]) == memory.greedy[:, None])).argmax(axis=1)
     with Run(threads, None, progress) as run:
-        return learn_from_log(stream, space, settings, memory, run)
+        return learn_from_log(stream, space, counts, settings, memory, run, origin_of(initial))
 
 
 def policy_iteration(
@@ -181,6 +202,8 @@ def _simulate(
     env, gamma = as_environment(env), number("gamma", gamma, 0, 1)
     explores = method in ("exploring_starts", "policy_iteration")
     first = env._start(start, None, explores and start is None)
+    if gamma == 1 and isinstance(env, MDP):
+        _check_can_end(env)
     if explores and first is not None and not first.by_pair:
         pairs = np.zeros(env.allowed.shape)
         pairs[first.cells] = env._explorer.probabilities[first.cells] * first.probabilities[:, None]
@@ -203,8 +226,17 @@ def _simulate(
         None if batch is None else whole("batch", batch),
         number("recency", recency, 0, MAX_RECENCY),
     )
-    with Run(threads, executor, progress, parallel=env._is_parallel) as run:
-        return learn(env, settings, _memory(env, env.allowed, initial, settings.seed), whole("episodes", episodes), run)
+    with env._run(threads, executor, progress) as run:
+        memory = _memory(env, env.allowed, initial, settings.seed)
+        return learn(env, settings, memory, whole("episodes", episodes), run, origin_of(initial))
+
+
+def _check_can_end(env: MDP) -> None:
+    if (doomed := env._doomed & (env.start > 0)).any():
+        raise NonTerminatingError(
+            f"{env._labelling.place(int(doomed.argmax()))}: no policy is sure to end from this state, so with gamma=1 "
+            f"its actions have no values. {env._ending_advice}"
+        )
 
 
 def _visits(visits: str) -> str:
@@ -224,15 +256,15 @@ def _memory(space: Environment | Episodes, allowed: Flags, initial: Any, seed: i
     """`initial` is Q if it is a number or an (S, A) table, and otherwise a policy."""
     if initial is None or isinstance(initial, numbers.Real):
         return Memory.blank(allowed, 0.0 if initial is None else number("initial", initial), None, seed)
-    if isinstance(initial, Values) or (
-        isinstance(initial, (list, tuple, np.ndarray)) and floats("initial", initial).ndim == 2
-    ):
+    is_array = isinstance(initial, (list, tuple, np.ndarray)) and not starts_with(initial, str)
+    is_frame = hasattr(initial, "columns") and not np.allclose(floats("initial", initial).sum(axis=1), 1)
+    if isinstance(initial, Values) or is_frame or (is_array and floats("initial", initial).ndim == 2):
         return Memory.blank(allowed, _initial_q(space, allowed, initial), None, seed)
     return Memory.blank(allowed, 0.0, as_policy(initial, space, "initial"), seed)
 
 
 def _initial_q(space: Space, allowed: Flags, initial: Any) -> Any:
-    q = as_table("initial", initial, space, by_pair=True)
+    q = Table.read("initial", initial, 2).under("initial", space)
     if np.isinf(q[allowed]).any():
         raise ValueError("initial must be finite for every allowed action; NaN counts as 0")
     return np.nan_to_num(q)

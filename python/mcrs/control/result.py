@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mcrs import _native
+from mcrs import _native, exact
 from mcrs.arguments import Floats, Ints, frozen, number, whole
 from mcrs.control.learning import iterate_policy, learn_in_batches, sweep_log
 from mcrs.control.state import Memory, Settings
-from mcrs.policy import Policy
+from mcrs.errors import NonTerminatingError
+from mcrs.origin import Origin
+from mcrs.policy import Fallback, Policy
 from mcrs.prediction import action_values
 from mcrs.results.display import Column, Result
 from mcrs.results.values import Values
@@ -23,6 +25,7 @@ from mcrs.sources.episodes import Episodes
 from mcrs.sources.mdp import MDP
 from mcrs.sources.rollout import record
 from mcrs.sources.stream import Stream
+from mcrs.table import traced
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SURVEY_EPISODES = 1000  # at most, to see where a simulator's actions lead
+ENOUGH_TO_END = 100  # episodes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,12 +81,16 @@ class Control(Result):
         """The soft policy last played; `None` for a log that only has its probabilities."""
         if isinstance(self._behavior, Policy | None):
             return self._behavior
-        return Policy._choosing(self.policy, self._memory.greedy).soften(self._behavior)
+        greedy = Policy._choosing(self.policy, self._memory.greedy)
+        greedy._origin = self.policy._origin
+        return greedy.soften(self._behavior)
 
     @property
     def q(self) -> Floats:
         """The working estimates, NaN where untried. They mix many policies, so they have no error bars."""
-        return np.where(self._memory.tried, self._memory.q, np.nan)
+        q, policy = np.where(self._memory.tried, self._memory.q, np.nan), self.policy
+        working: Floats = traced(q, policy._origin, (policy.states, policy.actions))
+        return working
 
     @property
     def episodes(self) -> int:
@@ -145,9 +153,9 @@ class Control(Result):
             raise ValueError(
                 "pass epsilon= the schedule again if, and only if, the run had one and was loaded from a file"
             )
-        with Run(threads, executor, progress, parallel=env._is_parallel) as run:
+        with env._run(threads, executor, progress) as run:
             settings = replace(settings, epsilon=epsilon) if epsilon else settings
-            return learn(env, settings, self._memory.copy(), whole("episodes", episodes), run)
+            return learn(env, settings, self._memory.copy(), whole("episodes", episodes), run, self.policy._origin)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The learning curve."""
@@ -178,40 +186,80 @@ class Control(Result):
         return notes + ["The sweeps did not settle: the log cannot tell some actions apart."] * (self.settled is False)
 
 
-def learn(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> Control:
-    def result(surveyed: bool) -> Control:
+def learn(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run, origin: Origin) -> Control:
+    def result(is_whole: bool) -> Control:
         actions = memory.tried_actions()
         if settings.gamma == 1 and isinstance(env, MDP):
-            actions = _ending(env._model, memory, actions)
-        elif settings.gamma == 1 and surveyed and memory.history[:, 2].any():
-            actions = _ending(_survey(env, settings, memory, actions), memory, actions)
+            actions = _ending_in_model(env, memory, actions, is_whole)
+        elif settings.gamma == 1 and is_whole:
+            actions = _ending_in_simulator(env, settings, memory, actions)
         epsilon = settings.epsilon(int(memory.counts[0])) if callable(settings.epsilon) else settings.epsilon
         behavior = settings.behavior or number("epsilon", epsilon or 0.0, 0, 1)
-        return Control(Policy._choosing(env, actions), behavior, None, settings, memory, env)
+        policy = Policy._choosing(env, actions)
+        policy._origin = origin
+        return Control(policy, behavior, None, settings, memory, env)
 
     run.offset, run.total = -int(memory.counts[0]), episodes
-    run.partial = lambda: result(surveyed=False) if memory.counts[0] else None
+    run.partial = lambda: result(is_whole=False) if memory.counts[0] else None
     (iterate_policy if settings.method == "policy_iteration" else learn_in_batches)(
         env, settings, memory, episodes, run
     )
-    return result(surveyed=True)
+    return result(is_whole=True)
 
 
-def learn_from_log(stream: Stream, space: Episodes, settings: Settings, memory: Memory, run: Run) -> Control:
+def learn_from_log(
+    stream: Stream, space: Episodes, counts: Ints, settings: Settings, memory: Memory, run: Run, origin: Origin
+) -> Control:
     from mcrs.evaluation.fitted import Tallies
 
     def result(settled: bool) -> Control:
-        actions = memory.tried_actions()
+        actions = memory.greedy.astype(np.int64)
         if settings.gamma == 1:
             actions = _ending(Tallies.of(stream).as_model(), memory, actions)
-        # In a state that the log never acts in, any allowed action will do.
-        unseen = ~np.isfinite(memory.q).any(axis=1)
-        policy = Policy._choosing(space, np.where(unseen, Policy.uniform(space).probabilities.argmax(axis=1), actions))
-        policy._learned_from = tuple(log._provenance for log in stream)
+        unseen, totals = ~np.any(counts, axis=1), counts.sum(axis=0)
+        commonest = np.where(Policy.uniform(space).probabilities > 0, totals, -1).argmax(axis=1)
+        policy = Policy._choosing(space, np.where(unseen, commonest, actions))
+        policy._origin = origin | Origin(learned_from=tuple(stream.provenance))
+        policy._fallback = Fallback(unseen, 1.0 * (np.arange(len(totals)) == totals.argmax()))
         return Control(policy, settings.behavior, settled, settings, memory, None)
 
     run.partial = lambda: result(False) if memory.history.any() else None
-    return result(sweep_log(stream, settings, memory, run))
+    return result(sweep_log(stream, counts, settings, memory, run))
+
+
+def _ending_in_model(env: MDP, memory: Memory, actions: Ints, may_refuse: bool) -> Ints:
+    """A policy that does better by playing on until the time limit must not be made to end."""
+    mended = _ending(env._model, memory, actions)
+    if may_refuse and env.time_limit is not None and (mended != actions).any():
+        ending, endless = (exact.policy_value(env, Policy._choosing(env, it)) for it in (mended, actions))
+        if endless > max(ending, 0) + 1e-9 * abs(ending) and _gains_without_end(env):
+            raise NonTerminatingError(
+                "it pays to go on for ever, so with gamma=1 the actions have no values. " + env._ending_advice
+            )
+    return mended
+
+
+def _gains_without_end(env: MDP) -> bool:
+    try:
+        exact.solve(env)
+    except NonTerminatingError:
+        return True
+    return False
+
+
+def _ending_in_simulator(env: Environment, settings: Settings, memory: Memory, actions: Ints) -> Ints:
+    episodes, reward, cut, *_ = memory.history[memory.history[:, 0] > 0].T
+    if cut.sum() == episodes.sum() >= ENOUGH_TO_END:
+        raise NonTerminatingError(
+            f"none of {episodes.sum():,.0f} episodes ended before it was cut, so with gamma=1 the actions have no "
+            f"values. {env._ending_advice}"
+        )
+    if env.time_limit is not None and cut[-1] > episodes[-1] / 2 and reward[-1] > 0:
+        return actions  # it has learned to last until the time limit, which pays
+    best = memory.q[memory.tried.any(axis=1)]
+    if not cut.any() and np.count_nonzero(best == best.max(axis=1, keepdims=True)) == len(best):
+        return actions  # it has always ended, and not by way of ties that were drawn afresh
+    return _ending(_survey(env, settings, memory, actions), memory, actions)
 
 
 def _ending(model: _native.Model, memory: Memory, actions: Ints) -> Ints:

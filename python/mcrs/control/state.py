@@ -40,26 +40,25 @@ class Memory:
     weights: Floats
     """For each pair, the weight behind `q`: a mantissa and a scale."""
     greedy: NDArray[np.uint32]
-    favourite: NDArray[np.uint32]
-    """For each state, the action that ties are counted from."""
     history: Floats
     """For each stretch of the run: its episodes, reward, cut episodes, steps used and changes of action."""
     counts: NDArray[np.uint64]
     has_policy: bool
     """Whether `greedy` is more than the seed's choice among ties."""
+    prefers_tried: bool = False
+    """Whether an untried action's first value has stopped counting against those that were tried."""
 
     @staticmethod
     def blank(allowed: Flags, q: Floats | float, policy: Policy | None, seed: int) -> Memory:
         rng, is_flat = np.random.default_rng(seed), policy is None and np.ndim(q) == 0
-        q, favourite = np.where(allowed, q, -np.inf), _draw_actions(allowed, rng)
-        greedy, informed = favourite.copy(), False
+        q = np.where(allowed, q, -np.inf)
+        best = allowed
         if not is_flat:
-            scores = q if policy is None else np.where(allowed, policy.probabilities, -1)
+            scores = q if policy is None else np.where(allowed, policy._probabilities, -1)
             best = scores == scores.max(axis=1, keepdims=True)
-            greedy = np.where(best[np.arange(len(q)), favourite], favourite, _draw_actions(best, rng))
-            informed = policy is not None or bool((allowed & ~best).any())
+        informed = policy is not None or bool((allowed & ~best).any())
         history = np.zeros((_native.HISTORY_POINTS, 5))
-        return Memory(q, np.zeros((*q.shape, 2)), greedy, favourite, history, new_counts(), informed)
+        return Memory(q, np.zeros((*q.shape, 2)), _draw_actions(best, rng), history, new_counts(), informed)
 
     @property
     def tried(self) -> Flags:
@@ -70,12 +69,12 @@ class Memory:
 
     def afresh(self) -> Memory:
         """For an evaluation that starts from this Q and policy, with no weight behind them."""
-        blank = np.zeros_like(self.weights), self.greedy.copy(), self.favourite, np.zeros_like(self.history)
+        blank = np.zeros_like(self.weights), self.greedy.copy(), np.zeros_like(self.history)
         return Memory(self.q, *blank, self.counts, self.has_policy)
 
     def learner(self, moments: Floats | None = None) -> Learner:
         sums = np.empty(0) if moments is None else moments.ravel()
-        return Learner(self.q.ravel(), self.weights.ravel(), self.greedy, self.favourite, self.history.ravel(), sums)
+        return Learner(self.q.ravel(), self.weights.ravel(), self.greedy, self.history.ravel(), sums)
 
     def tried_actions(self) -> NDArray[np.int64]:
         """The greedy actions, with the best tried one in place of any that is untried."""
@@ -103,6 +102,5 @@ class Learner(NamedTuple):
     q: Floats
     weights: Floats
     greedy: NDArray[np.uint32]
-    favourite: NDArray[np.uint32]
     history: Floats
     moments: Floats

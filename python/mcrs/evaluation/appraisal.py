@@ -12,13 +12,12 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.arguments import MAX_STEPS, Floats
-from mcrs.errors import SupportError
-from mcrs.evaluation.weights import Evidence, RatioBound, Weights
+from mcrs.evaluation.weights import Evidence, Weights
 from mcrs.keywords import TABLE_ESTIMATORS, Keywords
 from mcrs.matching import widened
-from mcrs.policy import Policy
+from mcrs.scrutiny import Scrutiny
 from mcrs.sources.episodes import Episodes, Logged
-from mcrs.weighting import Column, Weighted, Weighting, check_log_support, given_value_model, ratio_column, weighted
+from mcrs.weighting import Column, Weighted, Weighting, given_value_model, ratio_column, weighted, without_deferred
 
 if TYPE_CHECKING:
     from mcrs.evaluation.fitted import Fitted, Folds
@@ -82,16 +81,15 @@ class Needs:
 
 
 class Appraisal:
-    def __init__(self, policy: Any, keywords: Keywords, needs: Needs, threads: int) -> None:
+    def __init__(self, policy: Any, keywords: Keywords, needs: Needs, threads: int, *, played: bool) -> None:
+        keywords.check_value_model()
         self.policy, self._keywords, self._needs, self._threads = policy, keywords, needs, threads
+        self.scrutiny = Scrutiny(policy, keywords, played=played)
         self._totals, self._unclipped_totals = _native.Totals(), _native.Totals()
         self._columns = defaultdict[Any, list[Floats]](list)
-        self._ratio_bound = RatioBound()
         self._latest: tuple[Episodes, int, Weighted, Pass] | None = None
         self._halves: list[Fitted] = []
         self.model: Fitted | None = None
-        self.uncovered: str | None = None
-        self.behavior: Policy | None = None
         self._marginal: Marginal | None = None
         if "mis" in needs.estimators:
             from mcrs.evaluation import marginal
@@ -102,17 +100,15 @@ class Appraisal:
         from mcrs.evaluation.fitted import Fitted
 
         target = None if self.policy is None else widened(space, self.policy)[1]
-        self.policy = target
         self._halves = folds.models(target, self._keywords.gamma, horizon)
         if "model" in self._needs.estimators:
-            table = None if target is None else target.probabilities
-            self.model = Fitted(folds.halves[0] + folds.halves[1], table, self._keywords.gamma, horizon)
+            self.model = Fitted(folds.halves[0] + folds.halves[1], target, self._keywords.gamma, horizon)
 
     def _open(self, log: Episodes, before: int) -> tuple[Weighted, Pass]:
         """Matches a part to the policy. A log of one part is matched only once."""
         if self._latest is None or self._latest[0] is not log or self._latest[1] != before:
             found = weighted(log, self.policy, self._keywords)
-            value_model = self._value_model(found, before) if self._needs.value_model else None
+            value_model = without_deferred(self._value_model(found, before), found) if self._needs.value_model else None
             self._latest = (
                 log,
                 before,
@@ -123,15 +119,15 @@ class Appraisal:
 
     def _value_model(self, found: Weighted, before: int) -> tuple[Column, Column]:
         if self._keywords.q is not None:
-            return given_value_model(self._keywords, found.log, found.target)
+            return given_value_model(self._keywords.q, self._keywords.v, found.log, found.target)
         from mcrs.evaluation.fitted import cross_fitted_columns
 
         return cross_fitted_columns(self._halves, found.log, before)
 
-    def first_pass(self, log: Episodes, before: int, *, bounded: bool) -> None:
-        """Only an interval that is `bounded` by the weights needs to know how large they can be."""
+    def first_pass(self, log: Episodes, before: int) -> None:
         found, part = self._open(log, before)
-        self._check(found)
+        self._check_max_ratio(found)
+        self.scrutiny.read(found)
         names = "mantissas", "scales", "returns", "per_decision", "first_values", "corrections"
         columns = dict(zip(names, self._totals.weigh(part).reshape(-1, len(log)), strict=False))
         if {"dais", "wdais"} & self._needs.estimators:
@@ -149,30 +145,16 @@ class Appraisal:
             )
         if self._marginal is not None:
             self._marginal.read(found.log, ratio_column(found))
-        if bounded and self._keywords.max_ratio is None:
-            self._ratio_bound.read(found)
         for name, column in columns.items():
             self._columns[name].append(column)
 
-    def _check(self, found: Weighted) -> None:
-        log, self.behavior = found.log, found.behavior
-        if found.target and any(source.overlaps(log._provenance) for source in found.target._learned_from):
-            raise ValueError(
-                "this policy was learned from these same episodes, and would look far better on them than it is. "
-                "Use train, test = log.split(0.5): learn from one part, and judge on the other"
-            )
-        if self._keywords.max_ratio is not None:
-            ratios = ratio_column(found._replace(ratios=found.ratios._replace(clip=np.inf)))
-            for row in np.flatnonzero(ratios > self._keywords.max_ratio * (1 + 1e-6))[:1]:
+    def _check_max_ratio(self, found: Weighted) -> None:
+        if (bound := self._keywords.max_ratio) is not None:
+            ratios = ratio_column(found, clipped=False)
+            for row in np.flatnonzero(ratios > bound * (1 + 1e-6))[:1]:
                 raise ValueError(
-                    f"max_ratio is {self._keywords.max_ratio:g}, but the ratio at {log._where(row)} is "
-                    f"{ratios[row]:.6g}"
+                    f"max_ratio is {bound:g}, but the ratio at {found.log._where(row)} is {ratios[row]:.6g}"
                 )
-        try:
-            if found.behavior and not found.behavior._is_estimate:
-                check_log_support(found)
-        except SupportError as error:
-            self.uncovered = str(error)
 
     def second_pass(self, log: Episodes, before: int) -> None:
         (found, part), estimators = self._open(log, before), self._needs.estimators
@@ -203,13 +185,6 @@ class Appraisal:
         parts[:] = parts if len(parts) == 1 else [np.concatenate(parts)]
         return parts[0]
 
-    def head(self, episodes: int) -> Appraisal:
-        """For the estimators that need one pass, the appraisal of the first few episodes."""
-        head = Appraisal(self.policy, self._keywords, self._needs, self._threads)
-        head._totals, head._unclipped_totals, head.ratio_bound = self._totals, self._unclipped_totals, self.ratio_bound
-        head._columns.update({name: [self._column(name)[:episodes]] for name in self._columns})
-        return head
-
     @property
     def returns(self) -> Floats:
         return self._column("returns")
@@ -221,7 +196,11 @@ class Appraisal:
 
     @cached_property
     def ratio_bound(self) -> float:
-        return 1.0 if self.policy is None else self._keywords.max_ratio or self._ratio_bound.value
+        if self.policy is None:
+            return 1.0
+        if self._keywords.interval is None or self.scrutiny.gaps()["unsupported"]:
+            return math.inf
+        return self._keywords.max_ratio or self.scrutiny.behavior.ratio_bound()
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -234,7 +213,14 @@ class Appraisal:
     def by_step(self) -> list[Floats]:
         return self._totals.by_step()
 
+    @cached_property
+    def mean_return(self) -> Fit:
+        """Under the whole, unclipped weights."""
+        return weighted_mean_of(self.evidence.weights, self.returns)
+
     def fit(self, estimator: str) -> Fit:
+        if estimator == "wis" and self._keywords.clip is None:
+            return self.mean_return
         baseline = self._keywords.baseline or 0.0
         match estimator:
             case "is" | "wis" | "dais" | "wdais":

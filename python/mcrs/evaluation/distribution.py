@@ -14,7 +14,8 @@ from mcrs.evaluation.value import judge, settle
 from mcrs.keywords import Keywords
 from mcrs.policy import PolicyLike
 from mcrs.results.distribution import Distribution
-from mcrs.verdict import sample_reasons
+from mcrs.table import Table
+from mcrs.verdict import IN_RANGE, Basis
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -58,6 +59,11 @@ def return_distribution(
 
 
 def _distribution(judgement: Judgement, keywords: Keywords) -> Distribution:
+    if isinstance(keywords.tail, Table) and judgement.timing.is_finished_by_tail:
+        raise ValueError(
+            "tail gives the mean of what follows a cut, which says nothing of its distribution. Ask for the return "
+            "within a time_limit that all episodes reach"
+        )
     evidence = judgement.appraisals[None].evidence
     weights = evidence.weights
     returns, which = np.unique(evidence.returns, return_inverse=True)
@@ -77,6 +83,15 @@ def _distribution(judgement: Judgement, keywords: Keywords) -> Distribution:
     )
     low, high = np.array([indicator.interval(level) for indicator in indicators]).clip(0, 1).T
     low, high = np.maximum.accumulate(low), np.minimum.accumulate(high[::-1])[::-1].copy()
-    reasons = (*sample_reasons(1.0, weights.effective_sample_size, math.inf), *weights.reasons())
-    details = judgement.episodes, keywords.confidence_level, keywords.return_range, judgement.timing.limit, reasons
-    return Distribution(returns, cumulative, knots, low, high, *details)
+
+    # The band rests on no range of returns. So the verdict is that of the CDF where it is least sure, at a half.
+    size, half = weights.effective_sample_size, 0.5 if weights.total else math.nan
+    basis = Basis(half, 0.5 / math.sqrt(size or 1), size - 1, size, room_below=0.5, room_above=0.5, is_bounded=True)
+    basis = basis._replace(mean_weight=weights.mean[0], mean_weight_error=weights.mean[1])
+    gaps = judgement.appraisals[None].scrutiny.gaps()
+    found = judgement.verdict(None, basis._replace(**gaps))
+    if gaps["unsupported"] and not found.reasons:
+        found = found.adding(f"some of the target's episodes go where the log cannot follow: {gaps['gap']}")
+    assumptions = tuple(it for it in judgement.assumptions(None) if it != IN_RANGE)
+    details = judgement.episodes, keywords.confidence_level, keywords.return_range, judgement.timing.limit
+    return Distribution(returns, cumulative, knots, low, high, *details, found.reasons, assumptions)

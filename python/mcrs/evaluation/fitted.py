@@ -80,16 +80,22 @@ class Tallies:
 class Fitted:
     """A policy in the fitted model, over `horizon` steps or without a limit.
 
-    A pair that the log never shows acts like the logged average of its state. A state that the log
+    A pair that the log never shows acts like the logged average of its state, and so does the policy where it has no
+    rule. A state that the log
     never leaves is worth 0, and so is one where the fitted model traps the policy for ever.
     """
 
-    def __init__(self, tallies: Tallies, target: Floats | None, gamma: float, horizon: int | None) -> None:
+    def __init__(self, tallies: Tallies, target: Policy | None, gamma: float, horizon: int | None) -> None:
         self.tallies, self.gamma, self.horizon = tallies, gamma, horizon
         self._logged = tallies.visits / np.maximum(tallies.visits.sum(axis=1, keepdims=True), 1)
-        self.target = self._logged if target is None else target
+        self.target = self._logged if target is None else target._probabilities
+        if target is not None and target._fallback is not None:
+            self.target = np.where(
+                (target._fallback.unseen & self._logged.any(axis=1))[:, None], self._logged, self.target
+            )
         self._seen = tallies.visits > 0
-        self._unseen = np.where(self._seen.any(axis=1), (self.target * ~self._seen).sum(axis=1), 1.0)
+        has_rule = self._seen.any(axis=1) & self.target.any(axis=1)
+        self._unseen = np.where(has_rule, (self.target * ~self._seen).sum(axis=1), 1.0)
         self._played = self.target * self._seen + self._unseen[:, None] * self._logged
         transitions = sparse.diags_array(1 / np.maximum(tallies.outcomes.ravel(), 1)) @ tallies.moves
         self._dynamics = Dynamics(tallies.rewards / np.maximum(tallies.visits, 1), transitions.tocsr())
@@ -207,9 +213,7 @@ class Folds:
         self.halves = halves
 
     def models(self, target: Policy | None, gamma: float, horizon: int | None) -> list[Fitted]:
-        return [
-            Fitted(tallies, None if target is None else target.probabilities, gamma, horizon) for tallies in self.halves
-        ]
+        return [Fitted(tallies, target, gamma, horizon) for tallies in self.halves]
 
 
 def cross_fitted_columns(models: list[Fitted], log: Episodes, before: int) -> tuple[Column, Column]:
@@ -231,8 +235,9 @@ def independent_value_model(
 ) -> tuple[Column, Column]:
     """On an environment, a value model can be fitted to episodes of its own, and the estimate still streams."""
     env, counts, quiet = keywords.source, new_counts(), Run(None if run.executor else run.threads, run.executor, False)
+    quiet.check_worker = run.check_worker
     wanted = min(keywords.episodes or FITTING_EPISODES, FITTING_EPISODES)
     logs = [record(env, behavior, play, min(wanted, 32), seed ^ 1, counts, quiet)]
     if (more := min(wanted, int(FITTING_STEPS * counts[0] / counts[1])) - int(counts[0])) > 0:
         logs.append(record(env, behavior, play, more, seed ^ 1, counts, quiet))
-    return table_value_model(Fitted(Tallies.of(logs), target.probabilities, keywords.gamma, None).q(), target)
+    return table_value_model(Fitted(Tallies.of(logs), target, keywords.gamma, None).q(), target)

@@ -57,6 +57,7 @@ class Marginal:
         starts = np.where(self._nodes < self._n_states, self._visits, 0)
         # Nodes are sorted by step, so the system is triangular.
         system = (sparse.eye_array(len(starts)) - sparse.diags_array(self._gamma / self._visits) @ self._moves).tocsr()
+        system.indices, system.indptr = system.indices.astype(np.int32), system.indptr.astype(np.int32)  # for SuperLU
         values = linalg.spsolve_triangular(system, self._rewards / self._visits, lower=False, unit_diagonal=True)
         reach = linalg.spsolve_triangular(system.T, starts / starts.sum(), lower=True, unit_diagonal=True)
         return float(starts @ values / starts.sum()), values, reach, float(starts.sum())

@@ -13,8 +13,10 @@ from mcrs.policy import Policy
 from mcrs.running import Run, new_counts
 from mcrs.sources.environment import Environment
 from mcrs.sources.episodes import Episodes
+from mcrs.sources.mdp import MDP
 from mcrs.sources.rollout import record
 from mcrs.tabulation import negligible_after
+from mcrs.verdict import ModelSpread
 
 PART_STEPS = 1 << 23
 
@@ -50,6 +52,16 @@ class Stage:
         )
         return replace(keywords, **played, source=source, exploring_starts=False, time_limit=DEFAULT, max_steps=DEFAULT)
 
+    def spreads(self, keywords: Keywords, episodes: int) -> dict[Any, ModelSpread | None]:
+        """What a model knows of each target's returns."""
+        env, start = self.env, self.play.start
+        if not isinstance(env, MDP) or start is None or keywords.tail is not None:
+            return dict.fromkeys(self.targets)
+        return {
+            name: env._episode_spread(target, self.player, keywords.gamma, self.time_limit, start, 16 * episodes)
+            for name, target in self.targets.items()
+        }
+
     def log_policies(self) -> dict[Any, Any]:
         """A first action that the start sets has the ratio 1, which only a column can say."""
         return {
@@ -65,7 +77,7 @@ class Stage:
             return log
         assert log.behavior_prob is not None
         extra = {
-            str(place): target.probabilities.ravel()[log._pairs] for place, target in enumerate(self.targets.values())
+            str(place): target._probabilities.ravel()[log._pairs] for place, target in enumerate(self.targets.values())
         }
         for column in extra.values():
             column[log.offsets[:-1]] = log.behavior_prob[log.offsets[:-1]]

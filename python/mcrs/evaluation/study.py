@@ -13,7 +13,6 @@ import numpy as np
 
 from mcrs import exact
 from mcrs.arguments import DEFAULT, MAX_SIZE, Default, Floats, shown, whole
-from mcrs.evaluation.appraisal import Needs
 from mcrs.evaluation.judgement import Judgement
 from mcrs.evaluation.played import Stage
 from mcrs.evaluation.value import estimator_names, settle
@@ -139,20 +138,15 @@ def _runs(
 ) -> Floats:
     """For each run, estimator and size: the estimate, and the ends of its interval."""
     found, run = np.full((len(runs), len(estimators), len(sizes), 3), np.nan), _Stoppable(stop)
-    shares_one_pass = not Needs(estimators, keywords).rereads and keywords.interval != "bootstrap"
+    models = {size: stage.spreads(keywords, size) for size in sizes}
     for number, results in zip(runs, found, strict=True):
         own_seed = (seed + number) % 2**64
         log = stage.record(sizes[-1], own_seed, new_counts(), run)
         for column, size in reversed(list(enumerate(sizes))):
             run.advance(0)
-            if size == len(log) or not shares_one_pass:
-                asked = replace(keywords, source=log if size == len(log) else log[:size], rng=own_seed)
-                judgement = Judgement(asked, stage.log_policies(), estimators, run).read()
-            appraisal = judgement.appraisals[None].head(size) if shares_one_pass else judgement.appraisals[None]
+            asked = replace(keywords, source=log if size == len(log) else log._head(size), rng=own_seed)
+            judgement = Judgement(asked, stage.log_policies(), estimators, run, models[size]).read()
             for row, estimator in enumerate(estimators):
-                fit = appraisal.fit(estimator)
-                results[row, column] = (
-                    fit.value,
-                    *(judgement.interval(None, estimator, fit, appraisal) or (np.nan, np.nan)),
-                )
+                fit = judgement.appraisals[None].fit(estimator)
+                results[row, column] = fit.value, *(judgement.interval(None, estimator, fit) or (np.nan, np.nan))
     return found

@@ -5,6 +5,7 @@ import numpy as np
 from mcrs.arguments import DEFAULT, step_limit
 from mcrs.keywords import Keywords
 from mcrs.sources.episodes import Episodes
+from mcrs.verdict import TAIL_ADVICE
 from mcrs.weighting import finishing_values
 
 
@@ -17,6 +18,7 @@ class Timing:
         self._cut_at: int | None = None
         self._longest = 0
         self._declared: int | None = None
+        self.is_finished_by_tail = False
         self.is_reported = True
         """Not where episodes are cut only because the discount has made the rest negligible."""
 
@@ -39,6 +41,7 @@ class Timing:
         if length < np.inf and log.lengths.max() > length:
             log = log._selection(np.arange(len(log)), log.lengths.clip(max=int(length)))
         if keywords.tail is not None:
+            self.is_finished_by_tail |= bool(log.truncated.any())
             reward = log.reward.copy()
             reward[log.offsets[1:] - 1] += keywords.gamma * finishing_values("tail", keywords.tail, log)
             return log._with(reward=reward, truncated=np.zeros(len(log), bool))
@@ -57,6 +60,6 @@ class Timing:
                     else f"others have up to {self._longest:,}"
                 )
                 + f". Pass time_limit={self._cut_at} or less, for the return within a length that all episodes "
-                "reach, or tail= a table of state values (or 0) to finish them with"
+                f"reach. {TAIL_ADVICE.replace('Pass', 'Or pass')}"
             )
         return log

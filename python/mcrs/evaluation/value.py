@@ -98,7 +98,7 @@ def compare(
     reward: str | None = None,
     behavior: PolicyLike | None = None,
     q: Any = None,
-    v: str | None = None,
+    v: str | Mapping[Any, str] | None = None,
     clip: float | None = None,
     baseline: float | None = None,
     lookahead: int | None = None,
@@ -115,8 +115,8 @@ def compare(
 ) -> Comparison:
     """Several policies and estimators side by side, in shared passes over one log.
 
-    It takes the keywords of `policy_value`. On an environment without `behavior`, each policy is simulated
-    by itself, and there is no behaviour policy to improve on.
+    It takes the keywords of `policy_value`, and `q` and `v` may be dicts by the name of the policy. On an
+    environment without `behavior`, each policy is simulated by itself, and there is no behaviour policy to improve on.
     """
     arguments = {name: value for name, value in locals().items() if name not in ("policies", "estimators")}
     if not isinstance(policies, Mapping) or not policies:
@@ -125,9 +125,10 @@ def compare(
     keywords = Keywords(**arguments, policy=policies)
     if isinstance(source, Environment) and behavior is None:
         keywords.check_estimators(names, ESTIMATORS)
+        own = {name: arguments | {"q": keywords.for_policy(name, policies).q} for name in policies}
         seeds = {name: draw_seed(rng) + place for place, name in enumerate(policies)}
         return Comparison(
-            {(name, it): _alone(arguments, policies[name], it, seeds[name]) for name in policies for it in names},
+            {(name, it): _alone(own[name], policies[name], it, seeds[name]) for name in policies for it in names},
             {},
             None,
         )
@@ -173,6 +174,7 @@ def settle(keywords: Keywords, estimators: Sequence[str], automatic: str) -> Non
 
 
 def _streamed(keywords: Keywords, run: Run) -> Estimate:
+    keywords.check_value_model()
     stage = Stage(keywords, {None: keywords.policy})
     play = stage.play._replace(accepts_truncation=keywords.tail is not None)
     estimate = simulate_returns(keywords, stage.player, play, stage.time_limit, run)
@@ -219,9 +221,10 @@ def _judge_played(
 ) -> tuple[T, Played]:
     needs = Needs(estimators, keywords)
     played = Played(stage, episodes, seed, run, keep=needs.rereads)
+    models = stage.spreads(keywords, episodes)
 
     def judgement_of(source: Any) -> Judgement:
-        judgement = Judgement(stage.log_keywords(keywords, source), stage.log_policies(), estimators, run)
+        judgement = Judgement(stage.log_keywords(keywords, source), stage.log_policies(), estimators, run, models)
         judgement.timing.is_reported = stage.play.cut_at == stage.time_limit
         return judgement
 
@@ -238,6 +241,7 @@ def _judge_played(
 
 
 def _widest(answer: Any) -> float:
+    """An interval that may not hold counts as unbounded."""
     estimates: Any = answer.estimates.values() if isinstance(answer, Comparison) else [answer]
-    widths = [it.confidence_interval.high - it.confidence_interval.low for it in estimates]
+    widths = [-1 if it.doubts else it.confidence_interval.high - it.confidence_interval.low for it in estimates]
     return float(max(width if width >= 0 else float("inf") for width in widths))

@@ -6,18 +6,14 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.arguments import Floats
-from mcrs.labels import Labels, rearranged, union
 from mcrs.results.estimate import Interval
-from mcrs.weighting import Weighted
+from mcrs.verdict import ROUNDING, check_range
 
-MAX_PARETO_K = 0.7
-ROUNDING = 1e-6  # of a mean weight, from probabilities in single precision
 LARGEST_KEPT = 100
 SCALE_BITS = 128
 
@@ -112,23 +108,6 @@ class Weights:
         theta = np.average(thetas, weights=np.exp(likelihoods - likelihoods.max()))
         return float((np.log1p(-theta * excess).sum() + 5) / (size + 10))
 
-    def reasons(self) -> list[str]:
-        (mean, error), reasons = self.mean, []
-        if self.departs(2) < 0:
-            reasons.append(
-                f"the mean weight is {mean:.3g} ± {error:.2g}, not 1: the log lacks episodes that the target "
-                "policy would have"
-            )
-        elif self.departs(3) > 0 or mean > 3:
-            reasons.append(
-                f"the mean weight is {mean:.3g} ± {error:.2g}, far above 1: the behaviour probabilities may be wrong"
-            )
-        elif self.departs(2) > 0:
-            reasons.append(f"the mean weight is {mean:.3g} ± {error:.2g}, more than two standard errors above 1")
-        if self.pareto_k >= MAX_PARETO_K:
-            reasons.append(f"the weights have a heavy tail (Pareto k is {self.pareto_k:.2f}, not under {MAX_PARETO_K})")
-        return reasons
-
 
 def _tail_length(n: int) -> int:
     return math.ceil(min(n / 5, 3 * math.sqrt(n)))
@@ -145,31 +124,20 @@ class Evidence:
 
     def __post_init__(self) -> None:
         if self.return_range is not None:
-            (low, high), (least, most) = self.return_range, self.seen_range
-            if max(low - least, most - high) > 1e-9 * (high - low):
-                raise ValueError(
-                    f"return_range is {self.return_range}, but the returns run from {least:.6g} to {most:.6g}"
-                )
+            check_range(self.return_range, *self.seen_range)
 
     @cached_property
     def seen_range(self) -> tuple[float, float]:
         return float(self.returns.min()), float(self.returns.max())
 
     @cached_property
-    def why_unbounded(self) -> str | None:
+    def is_unbounded(self) -> bool:
         """The range of the returns seen is only a guess at that of the returns that are missing."""
         least, most = self.seen_range
-        if self.return_range is None and self.weights.departs(3) < 0:
-            return (
-                "the returns of the episodes that the log lacks could be anything, so the interval is unbounded: "
-                "declare return_range"
-            )
-        if self.return_range is None and most - least <= 1e-13 * abs(most):
-            return "the log shows no spread of returns, so the interval is unbounded: declare return_range"
-        return None
+        return self.return_range is None and (self.weights.departs(3) < 0 or most - least <= 1e-13 * abs(most))
 
     def interval(self, level: float, *, betting: bool = False, paired: bool = False) -> Interval:
-        if self.why_unbounded:
+        if self.is_unbounded:
             return Interval(-math.inf, math.inf)
         low, high = self.return_range or self.seen_range
         bounds = min(low, self.seen_range[0]), max(high, self.seen_range[1])
@@ -186,51 +154,4 @@ class Evidence:
             *_native.value_interval(
                 weights, self.returns, bounds, weight_bound, threshold, betting=betting, paired=paired
             )
-        )
-
-
-class RatioBound:
-    """The largest ratio that any action can have, as far as the behaviour policy is known.
-
-    A log knows it where its probabilities depend on the state alone. The actions that it never shows in
-    a state then count as one, with the probability that is left over.
-    """
-
-    def __init__(self) -> None:
-        self._labels: list[Labels] = []
-        self._tables: Any = None
-        self._is_known = True
-
-    def read(self, found: Weighted) -> None:
-        log = found.log
-        self._is_known &= found.target is not None and not (found.behavior and found.behavior._is_estimate)
-        table = (
-            None if not self._is_known else found.behavior.probabilities if found.behavior else log._probability_table
-        )
-        if table is None or found.target is None:
-            self._is_known = False
-            return
-        tables, labels = (
-            np.stack([table[log._live], found.target.probabilities[log._live]], axis=-1),
-            [log.states, log.actions],
-        )
-        live = np.zeros((*table.shape, 2))
-        live[log._live] = tables
-        if self._labels:
-            merged = [union(*pair) for pair in zip(self._labels, labels, strict=True)]
-            before, live = rearranged(self._tables, self._labels, merged, 0.0), rearranged(live, labels, merged, 0.0)
-            self._is_known &= not ((before != live) & (before > 0) & (live > 0)).any()
-            live, labels = np.maximum(before, live), merged
-        self._tables, self._labels = live, labels
-
-    @property
-    def value(self) -> float:
-        if not (self._is_known and self._labels):
-            return math.inf
-        behavior, target = self._tables[self._tables[..., 0].any(axis=1)].transpose(2, 0, 1)
-        left, wanted = 1 - behavior.sum(axis=1), (target * (behavior == 0)).sum(axis=1)
-        if (left < -ROUNDING).any() or (left[wanted > 0] < ROUNDING).any():
-            return math.inf
-        return float(
-            max((target / np.where(behavior > 0, behavior, np.inf)).max(), (wanted / left.clip(ROUNDING)).max())
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from mcrs.results.display import Column, Result, rounded, text
-from mcrs.results.estimate import Estimate, convergence_note
+from mcrs.results.estimate import Estimate, convergence_note, verdict_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,11 +57,15 @@ class Comparison(Result):
             if gain.confidence_interval:
                 low, high = gain.confidence_interval
                 verdict = "better" if low > 0 else "worse" if high < 0 else "this log cannot tell"
+                if gain.doubts:
+                    verdict = f"the interval may not hold, as {gain.doubts[0]}"
                 notes[-1] += (
                     f" ({rounded(low, gain.standard_error)} to {rounded(high, gain.standard_error)}): {verdict}."
                 )
         assumptions = dict.fromkeys(assumption for it in self.estimates.values() for assumption in it.assumptions)
-        notes += [f"Some estimates assume {assumption}." for assumption in assumptions]
+        common = [it for it in assumptions if all(it in estimate.assumptions for estimate in self.estimates.values())]
+        notes += verdict_notes(common, ())
+        notes += [f"Some estimates assume {assumption}." for assumption in assumptions if assumption not in common]
         doubtful = any(not it.reliable for it in self.estimates.values())
         return (
             notes

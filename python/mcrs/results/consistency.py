@@ -22,7 +22,7 @@ def check(obj: T) -> T:
     elif isinstance(obj, Values):
         shape = (len(obj.states), len(obj.actions))[: obj._moments.ndim - 1]
         _array("moments", obj._moments, np.float64, (*shape, obj._moments.shape[-1]))
-        _expect(obj._moments.shape[-1] in ((4, 9, 18) if shape else (6,)), "moments")
+        _expect(obj._moments.shape[-1] in ((4, 6, 9, 12, 24) if shape else (8,)), "moments")
         if obj._exact is not None:
             _array("exact", obj._exact, np.bool_, shape)
     elif isinstance(obj, Control):
@@ -73,9 +73,8 @@ def _check_control(control: Control) -> None:
     _array("history", memory.history, np.float64, (_native.HISTORY_POINTS, 5))
     _array("counts", memory.counts, np.uint64, (3,), 1, 1000 * MAX_EPISODES)
     allowed = np.isfinite(memory.q)
-    for actions in (memory.greedy, memory.favourite):
-        _array("actions", actions, np.uint32, shape[:1], 0, shape[1] - 1)
-        _expect((allowed[np.arange(shape[0]), actions] | ~allowed.any(axis=1)).all(), "actions")
+    _array("actions", memory.greedy, np.uint32, shape[:1], 0, shape[1] - 1)
+    _expect((allowed[np.arange(shape[0]), memory.greedy] | ~allowed.any(axis=1)).all(), "actions")
     if (start := settings.start) is not None:
         _expect(np.ravel(allowed if start.by_pair else allowed.any(axis=1))[start.cells].all(), "starts")
     if not isinstance(control._behavior, Policy | None):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mcrs.arguments import Floats, floats, number
 from mcrs.results.display import Column, Result
-from mcrs.results.estimate import Interval
+from mcrs.results.estimate import Interval, verdict_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,6 +31,7 @@ class Distribution(Result):
     return_range: tuple[float, float] | None
     time_limit: int | None
     reasons: tuple[str, ...]
+    assumptions: tuple[str, ...] = ()
 
     @property
     def reliable(self) -> bool:
@@ -92,7 +93,7 @@ class Distribution(Result):
         return {"return": returns, "cdf": self.cdf(returns), **self.band(returns)._asdict()}
 
     def _notes(self) -> list[str]:
-        return [f"Not reliable: {reason}." for reason in self.reasons]
+        return verdict_notes(self.assumptions, self.reasons)
 
 
 def _points(x: ArrayLike) -> Floats:

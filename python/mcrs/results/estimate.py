@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,6 +67,8 @@ class Estimate(Result):
     converged: bool | None = None
     """Whether the `tolerance` was met, if there was one."""
     _pool: Values | None = None
+    doubts: tuple[str, ...] = ()
+    """Those of the `reasons` that undermine the interval too. Without any, it holds even if this is not reliable."""
 
     @property
     def reliable(self) -> bool:
@@ -123,12 +125,21 @@ class Estimate(Result):
                 + (f", Pareto k {found.pareto_k:.2f}." if np.isfinite(found.pareto_k) else ".")
             )
         notes += convergence_note(self.converged)
-        return notes + [f"Assumes {it}." for it in self.assumptions] + [f"Not reliable: {it}." for it in self.reasons]
+        return notes + verdict_notes(self.assumptions, self.reasons)
+
+
+def verdict_notes(assumptions: Sequence[str], reasons: Sequence[str]) -> list[str]:
+    notes = [f"Assumes {'; '.join(assumptions)}."] if assumptions else []
+    return notes + [f"Not reliable: {reason}." for reason in reasons]
 
 
 def convergence_note(converged: bool | None) -> list[str]:
     return (
         []
         if converged is None
-        else ["The tolerance was met." if converged else "The tolerance was NOT met within the cap on episodes."]
+        else [
+            "The tolerance was met."
+            if converged
+            else "The tolerance was NOT met, by an interval that holds, within the cap."
+        ]
     )

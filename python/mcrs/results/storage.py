@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from mcrs.arguments import shown
 
-FORMAT, VERSION = "mcrs", 1
+FORMAT, VERSION = "mcrs", 2
 MANIFEST = "manifest.json"
 DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, RuntimeError, OSError)
 MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -65,7 +65,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             if manifest["format"] != FORMAT:
                 raise ValueError("its manifest is another program's")
             if manifest["version"] <= VERSION:
-                return decode(manifest["object"], lambda number: _array(archive, f"{number}.npy", size))
+                version = manifest["version"]
+                return decode(manifest["object"], lambda number: _array(archive, f"{number}.npy", size), version)
         except (*DAMAGE, *MISFITS) as error:
             raise ValueError(f"{os.fspath(path)!r} is not an mcrs file, or is truncated or damaged: {error}") from error
     raise ValueError(

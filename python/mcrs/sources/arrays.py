@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcrs.arguments import Flags, choice, flags, floats, table_size
-from mcrs.labels import Labels, as_labels, locate
+from mcrs.arguments import DEFAULT, Default, Flags, choice, flags, floats, table_size
+from mcrs.labels import Labels, Names, as_labels, locate, pandas_labels
 from mcrs.sources.environment import LabelsLike
 from mcrs.sources.mdp import Outcomes
+from mcrs.table import aligned, allowed_mask
 
 
 def read_arrays(
     transitions: Any,
     rewards: Any,
     terminal: Any,
-    layout: str,
+    layout: str | Default,
     states: LabelsLike,
     actions: LabelsLike,
     allowed: ArrayLike | None,
 ) -> tuple[Outcomes, Labels, Labels, Flags]:
+    is_stated, layout = layout is not DEFAULT, "state-first" if layout is DEFAULT else layout
     action_first = choice("layout", layout, ("state-first", "action-first")) == "action-first"
     matrix, shape = _stacked("transitions", transitions, action_first)
     if len(shape) != 3 or shape[action_first] != shape[2]:
@@ -31,7 +33,10 @@ def read_arrays(
         )
     n_states, n_actions = shape[2], shape[not action_first]
     table_size(n_states, n_actions)
-    state_labels, action_labels = as_labels("states", states, n_states), as_labels("actions", actions, n_actions)
+    own = [axis if isinstance(axis, Names) and not axis.has_integers else None for axis in pandas_labels(rewards)]
+    state_labels = as_labels("states", own[0] if states is None and own else states, n_states)
+    action_labels = as_labels("actions", own[1] if actions is None and len(own) > 1 else actions, n_actions)
+    rewards = aligned("rewards", rewards, [state_labels, action_labels])
 
     row, next_state = (index.astype(np.int64) for index in matrix.nonzero())
     state, action = np.divmod(row, shape[1])[:: -1 if action_first else 1]
@@ -42,10 +47,17 @@ def read_arrays(
     by_outcome, reward_shape = _stacked("rewards", rewards, action_first, by_pair=(n_states, n_actions))
     if reward_shape not in (shape, (n_states, n_actions)):
         raise ValueError(f"rewards must have the shape {(n_states, n_actions)} or {shape}, not {reward_shape}")
+    if not is_stated and n_states == n_actions and not (_is_sparse(transitions) and transitions.ndim == 2):
+        _check_reads_alike([matrix, by_outcome] if reward_shape == shape else [matrix], n_states)
     reward = _entries(by_outcome, *((row, next_state) if reward_shape == shape else (state, action)))
-    outcomes = Outcomes(state, action, next_state, _entries(matrix, row, next_state), reward, ends[next_state])
+    mask = (
+        np.ones((n_states, n_actions), bool) if allowed is None else allowed_mask(allowed, state_labels, action_labels)
+    )
+    is_eventful = mask[state, action] & ((next_state != state) | (reward != 0))
+    is_absorbing = (np.bincount(state, is_eventful, n_states) == 0) & mask.any(axis=1)
+    terminated = (ends | is_absorbing)[next_state]
+    outcomes = Outcomes(state, action, next_state, _entries(matrix, row, next_state), reward, terminated)
 
-    mask = np.ones((n_states, n_actions), bool) if allowed is None else flags("allowed", allowed, (n_states, n_actions))
     empty = np.bincount(state, minlength=n_states) == 0
     for first in np.flatnonzero(empty & ~ends & mask.any(axis=1))[:1]:
         raise ValueError(
@@ -53,6 +65,15 @@ def read_arrays(
             "it in terminal="
         )
     return outcomes, state_labels, action_labels, mask
+
+
+def _check_reads_alike(matrices: list[Any], size: int) -> None:
+    swapped = np.arange(size * size).reshape(size, size).T.ravel()
+    if any((matrix[swapped] != matrix).sum() for matrix in matrices):
+        raise ValueError(
+            f"with {size} states and as many actions, the shape of transitions does not show its layout. Pass "
+            "layout='state-first' for (S, A, S), or layout='action-first' for (A, S, S)"
+        )
 
 
 def _stacked(
@@ -90,7 +111,8 @@ def _entries(matrix: Any, rows: Any, columns: Any) -> Any:
 def terminal_mask(terminal: Any, states: Labels) -> Flags:
     if isinstance(terminal, str) or not isinstance(terminal, Iterable):
         terminal = [terminal]
-    listed = list(terminal)
+    is_mask = getattr(getattr(terminal, "dtype", None), "kind", "") == "b"
+    listed = list(aligned("terminal", terminal, [states]) if is_mask else terminal)
     if listed and all(isinstance(entry, (bool, np.bool_)) for entry in listed):
         return flags("terminal", listed, (len(states),))
     mask = np.zeros(len(states), bool)

@@ -3,15 +3,17 @@
 import contextlib
 import itertools
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mcrs.arguments import DEFAULT, MAX_SIZE, Codes, Flags, Floats, shown
-from mcrs.labels import Labels, as_labels, plain
+from mcrs.arguments import DEFAULT, Codes, Flags, Floats, shown
+from mcrs.labels import Labels, are_own_indices, as_labels, order, plain, spelling
+from mcrs.sources import native
 from mcrs.sources.sorting import Sorting
 
 
@@ -22,13 +24,14 @@ class Keys(NamedTuple):
     distinct: NDArray[Any] | None = None
 
 
-class Table:
+class Frame:
     """Rows are counted from 0 as the user has them, whatever has been dropped or sorted since."""
 
-    def __init__(self, frame: Any) -> None:
-        self._dict = frame
-        self._frame = None if isinstance(frame, Mapping) else _as_narwhals(frame)
-        self.names: list[Any] = list(frame if self._frame is None else self._frame.columns)
+    def __init__(self, frame: Any, *, exact_labels: bool = True) -> None:
+        self.names, self._column_at = native.columns_of(frame)
+        self._exact_labels = exact_labels
+        self._arrays: dict[Any, NDArray[Any]] = {}
+        self._respelt: dict[Any, dict[str, str]] = {}
         self._kept: NDArray[Any] | None = None
         self.sorting: Sorting | None = None
         self.length: Any = None
@@ -56,16 +59,18 @@ class Table:
             raise ValueError(f"there is no {role!r} column: name it with {role}={advice}. The columns are {self.names}")
         return found
 
+    @property
+    def keeps_order(self) -> bool:
+        return self.sorting is None and self._kept is None
+
     def drop_empty_rows(self, probe: Any) -> None:
         """Drops rows with nothing in any column. There can be some only where the column `probe` has gaps."""
         empty = missing(self.raw(probe))
-        for name in self.names if empty.any() else ():
-            empty[empty] = missing(self.raw(name)[empty])
+        for place, name in enumerate(self.names) if empty.any() else ():
+            empty[empty] = missing(self._checked(name, native.as_array(name, self._column_at(place)))[empty])
         if empty.any():
-            self._kept = np.flatnonzero(~empty)
+            self._kept, self._arrays = np.flatnonzero(~empty), {}
             self.length = len(self._kept)
-            # Filtering first keeps integers exact: beside a null they would become floats.
-            self._frame = None if self._frame is None else self._frame[self._kept]
         if self.length == 0:
             raise ValueError("the frame has no rows")
 
@@ -76,20 +81,37 @@ class Table:
     def _sorted(self, column: NDArray[Any]) -> NDArray[Any]:
         return column if self.sorting is None else self.sorting(column)
 
+    def _native(self, name: Any) -> Any:
+        if self.names.count(name) > 1:
+            raise ValueError(f"there are {self.names.count(name)} columns named {name!r}: rename or drop all but one")
+        return self._column_at(self.names.index(name))
+
     def _unsorted(self, name: Any) -> NDArray[Any]:
-        column = (
-            _as_array(name, self._dict[name], self._kept)
-            if self._frame is None
-            else self._frame.get_column(name).to_numpy()
-        )
-        if column.ndim > 1:
-            column = _objects(map(plain, column))
+        if name not in self._arrays:
+            column = native.as_array(name, self._native(name))
+            if self._kept is not None:
+                column = native.as_array(name, column[self._kept]) if len(column) > self._kept[-1] else column
+            self._arrays = {name: self._checked(name, column)}
+        return self._arrays[name]
+
+    def _checked(self, name: Any, column: NDArray[Any]) -> NDArray[Any]:
         if self.length not in (None, len(column)):
             raise ValueError(f"column {name!r} has {len(column):,} rows, but others have {self.length:,}")
-        if len(column) > MAX_SIZE:
-            raise ValueError(f"column {name!r} has {len(column):,} rows, and the limit is {MAX_SIZE:,}")
         self.length = len(column)
-        return np.asarray(column)
+        return column
+
+    def labels_at(self, name: Any, rows: Any, like: Any) -> list[Any]:
+        """The labels in some rows, spelt as in the column `like`, or `None` for nulls."""
+        labels = self._as_labels(name, self.raw(name)[rows])
+        respelt = self._respelt.get(like, {})
+        whole = (int(it) if isinstance(it, float) and it.is_integer() else it for it in labels)
+        return [None if is_null(it) else respelt.get(it.strip(), it) if isinstance(it, str) else it for it in whole]
+
+    def _as_labels(self, name: Any, values: NDArray[Any]) -> list[Any]:
+        if values.dtype.kind not in "mM":
+            return list(map(plain, values.tolist())) if values.dtype.kind == "O" else list(values.tolist())
+        labels = list(map(plain, values))
+        return list(map(native.in_utc, labels)) if native.has_zone(self._native(name)) else labels
 
     def refuse(self, name: Any, wrong: Flags, complaint: str) -> None:
         """Fails at the first row that is `wrong`."""
@@ -108,12 +130,13 @@ class Table:
     def numbers(self, name: Any) -> Floats:
         """A copy, with every number finite."""
         column = self.raw(name)
+        if column.dtype.kind in "mM":
+            self.refuse(name, ~missing(column), "that is a time, and not a number. Divide durations by a unit")
         if column.dtype.kind not in "biuf":
-            self.refuse(
-                name,
-                np.array([not _is_number(value) for value in self.complete(name).tolist()]),
-                "that is not a number",
-            )
+            values = self.complete(name).tolist()
+            # Where one stray cell has made a whole column text, that is the one to name.
+            for is_right in (_reads_as_number, _is_number):
+                self.refuse(name, ~np.fromiter(map(is_right, values), bool), "that is not a number")
         numbers = column.astype(float, copy=self.sorting is None)
         if not np.isfinite(numbers).all():
             self.complete(name)
@@ -128,87 +151,88 @@ class Table:
         self.refuse(name, (numbers != 0) & (numbers != 1), "a flag must be true or false, or 0 or 1")
         return np.asarray(numbers == 1)
 
-    def keys(self, names: Sequence[Any]) -> Keys:
+    def keys(self, names: Sequence[Any], *, are_ids: bool = False) -> Keys:
         """The labels that one column holds, or the tuples that several do."""
         if len(names) > 1:
-            columns = (whole_if_possible(self.complete(name)).tolist() for name in names)
-            return _ranked(list(zip(*columns, strict=True)))
+            columns = (self.keys([name]) for name in names)
+            labels = (numbers.tolist() if distinct is None else distinct[numbers] for numbers, distinct in columns)
+            return _ranked(list(zip(*labels, strict=True)))
+        name = names[0]
         # Text is slow to move, so it becomes numbers first.
-        if self._frame is not None and _is_text(series := self._frame.get_column(names[0])):
-            codes, labels = _factorised(series)
-            ranks, distinct = _ranked(labels)
-            ranks = ranks[codes]
-        elif (column := self._unsorted(names[0])).dtype.kind in "biufmM":
-            return Keys(whole_if_possible(self.complete(names[0])))
+        if self._kept is None and (text := native.factorised(self._native(name))) is not None:
+            ranks, distinct = _ranked(text[1])
+            ranks = ranks[self._checked(name, text[0])]
+        elif (column := self._unsorted(name)).dtype.kind in "mM" and not (
+            are_ids and not native.has_zone(self._native(name))
+        ):
+            times, ranks = np.unique(self.complete(name), return_inverse=True)
+            return Keys(ranks, native.objects(self._as_labels(name, times)))
+        elif column.dtype.kind in "biufmM":
+            return Keys(self._whole_if_possible(name))
         else:
-            ranks, distinct = _ranked(column.tolist())
-        if distinct is not None and missing(distinct).any():
-            self.complete(names[0])
+            try:
+                ranks, distinct = _ranked(column.tolist())
+            except TypeError as error:
+                raise TypeError(f"column {name!r} holds something that cannot be a label ({error})") from None
+        assert distinct is not None
+        if missing(distinct).any():
+            self.complete(name)
+        if not self._exact_labels:
+            ranks, distinct = self._spelt_alike(name, ranks, distinct, are_ids)
         return Keys(self._sorted(ranks), distinct)
+
+    def _whole_if_possible(self, name: Any) -> NDArray[Any]:
+        """3.0 and 3 are one label."""
+        column = self.complete(name)
+        if column.dtype.kind == "f" and (column == np.rint(column)).all():
+            is_rounded = np.isfinite(column) & (np.abs(column) > 2.0 ** (np.finfo(column.dtype).nmant + 1))
+            self.refuse(name, is_rounded, "a float this large has lost digits, so labels may have run together")
+            return column.astype(np.int64) if np.isfinite(column).all() else column
+        return column.astype(np.int64) if column.dtype.kind == "b" else column
+
+    def _spelt_alike(self, name: Any, ranks: NDArray[Any], distinct: NDArray[Any], are_ids: bool) -> Keys:
+        """Spaces around a label mean nothing. Letter case may, and in ids it often does."""
+        labels = distinct.tolist()
+        spellings = [str(label).strip() for label in labels] if are_ids else list(map(spelling, labels))
+        if len(set(spellings)) == len(labels):
+            return Keys(ranks, distinct)
+        first: dict[str, Any] = {}
+        respelt = self._respelt[name] = {}
+        for label, spelt in zip(labels, spellings, strict=True):
+            other = first.setdefault(spelt, label)
+            if other is label:
+                continue
+            if not (isinstance(label, str) and isinstance(other, str) and label.strip() == other.strip()):
+                raise ValueError(
+                    f"column {name!r} has both {other!r} and {label!r}. Spell them alike or, if they are really two, "
+                    "pass exact_labels=True"
+                )
+            if len(label) == len(other):  # so the spaces are places, as on a board
+                self._respelt.pop(name)
+                return Keys(ranks, distinct)
+            respelt[label.strip()], example = label.strip(), (other, label)
+        warnings.warn(
+            f"column {name!r} has both {example[0]!r} and {example[1]!r}, which are read as one", stacklevel=6
+        )
+        merged = _ranked([respelt.get(it.strip(), it) if isinstance(it, str) else it for it in labels])
+        return Keys(merged.numbers[ranks], merged.distinct)
 
 
 def folded(name: Any) -> str:
-    return str(name).strip().casefold()
-
-
-def _as_narwhals(frame: Any) -> Any:
-    import narwhals
-
-    # pandas keeps columns in its index too.
-    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
-        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-        frame = frame.reset_index(level=levels) if levels else frame
-    try:
-        return narwhals.from_native(frame, eager_only=True)
-    except TypeError:
-        raise TypeError(
-            f"expected a pandas, Polars or PyArrow table (collect a lazy one), or a dict of columns, not {shown(frame)}"
-        ) from None
-
-
-def _is_text(series: Any) -> bool:
-    """pandas' columns of objects can hold anything after their first rows, but narwhals calls them text."""
-    import narwhals
-
-    return (
-        series.dtype == narwhals.String
-        and getattr(series.to_native(), "dtype", None) is not np.dtype(object)
-        and not series.null_count()
-    )
-
-
-def _factorised(text: Any) -> tuple[NDArray[Any], list[str]]:
-    """Each row's place among the distinct strings, with no Python string for each row."""
-    if text.implementation.is_pandas():  # where `replace_strict` is twenty times as slow
-        codes, labels = text.to_native().factorize()
-        return codes, labels.tolist()
-    labels = text.unique().to_list()
-    return text.replace_strict(labels, list(range(len(labels)))).to_numpy(), labels
-
-
-def _as_array(name: Any, column: Any, kept: NDArray[Any] | None) -> NDArray[Any]:
-    if (
-        isinstance(column, (str, bytes, Mapping, set))
-        or not isinstance(column, Sized)
-        or getattr(column, "ndim", 1) == 0
-    ):
-        raise TypeError(f"column {name!r} must be a list or an array, not {shown(column)}")
-    if len(column) > MAX_SIZE:
-        raise ValueError(f"column {name!r} has {len(column):,} rows, and the limit is {MAX_SIZE:,}")
-    array = np.asarray(column) if hasattr(column, "__array__") else _objects(column)
-    array = array if kept is None else array[kept]
-    if array.dtype.kind == "O" and array.ndim == 1 and (kinds := set(map(type, array))) <= {bool, int, float}:
-        with contextlib.suppress(OverflowError):
-            return array.astype(float if float in kinds else np.int64)
-    return array
-
-
-def _objects(values: Any) -> NDArray[Any]:
-    return np.fromiter(values, object)
+    """A column's name, without its letter case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, str(name).casefold())) or str(name)
 
 
 def _is_number(value: Any) -> bool:
-    return hasattr(value, "__float__") and not isinstance(value, (np.ndarray, complex)) and abs(value) < 1e308
+    if not hasattr(type(value), "__float__") or isinstance(value, (np.ndarray, complex, np.complexfloating)):
+        return False
+    return not isinstance(value, int) or abs(value) < 1e308
+
+
+def _reads_as_number(value: Any) -> bool:
+    with contextlib.suppress(ValueError):
+        return _is_number(float(value) if isinstance(value, str) else value)
+    return False
 
 
 def is_null(value: Any) -> bool:
@@ -216,7 +240,8 @@ def is_null(value: Any) -> bool:
         return not value.strip()
     return (
         value is None
-        or type(value).__name__ in ("NAType", "NaTType")
+        or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+        or (type(value).__name__ in ("Decimal", "datetime64", "timedelta64") and bool(value != value))
         or (isinstance(value, (float, np.floating)) and math.isnan(value))
     )
 
@@ -233,15 +258,6 @@ def missing(column: NDArray[Any]) -> Flags:
     return np.fromiter(map(is_null, values), bool, len(values))
 
 
-def whole_if_possible(column: NDArray[Any]) -> NDArray[Any]:
-    """3.0 and 3 are one label."""
-    if column.dtype.kind == "b" or (
-        column.dtype.kind == "f" and ((column == np.rint(column)) & (np.abs(column) < 2.0**63)).all()
-    ):
-        return column.astype(np.int64)
-    return column
-
-
 def _ranked(values: list[Any]) -> Keys:
     """Text sorts so that "s2" is before "s10"."""
 
@@ -253,26 +269,28 @@ def _ranked(values: list[Any]) -> Keys:
         places, labels = arrivals(values)
     except TypeError:
         places, labels = arrivals(map(plain, values))
-    order = sorted(range(len(labels)), key=list(map(_order, labels)).__getitem__)
-    return Keys(np.argsort(order).astype(np.int32)[places], _objects(map(plain, labels))[order])
+    ranking = sorted(range(len(labels)), key=list(map(order, labels)).__getitem__)
+    return Keys(np.argsort(ranking).astype(np.int32)[places], native.objects(map(plain, labels))[ranking])
 
 
-def _order(value: Hashable) -> tuple[Any, ...]:
-    if isinstance(value, tuple):
-        return 2, tuple(map(_order, value))
-    return (0, value) if _is_number(value) else (1, len(str(value)), str(value))
-
-
-def coded(name: str, keys: Keys, as_written_below: int) -> tuple[Labels, Codes]:
-    """Labels, and each row's index among them. Small integers are their own indices."""
+def coded(name: str, keys: Keys, spare: int | None) -> tuple[Labels, Codes]:
+    """Labels, and each row's index among them. Given some `spare` indices, whole numbers that leave few gaps are
+    their own."""
     numbers, distinct = keys
-    if distinct is not None and all(type(label) is int and 0 <= label < as_written_below for label in distinct):
+    if distinct is not None and all(type(label) is int and abs(label) < 2**63 for label in distinct):
         numbers, distinct = distinct.astype(np.int64)[numbers], None
-    if distinct is None and numbers.dtype.kind in "iu":
+    if distinct is None and numbers.dtype.kind in "iu" and spare is not None:
         # Read as unsigned, a negative number is too large: so one pass checks both ends.
         top = int(numbers.astype(np.int64, copy=False).view(np.uint64).max())
-        if top < as_written_below:
+        if top < spare:
             return range(top + 1), numbers.astype(np.int32)
+        if are_own_indices(top, len(numbers), spare):
+            is_present = np.zeros(top + 1, bool)
+            is_present[numbers] = True
+            if are_own_indices(top, int(is_present.sum()), spare):
+                return range(top + 1), numbers.astype(np.int32)
+            codes = is_present.cumsum(dtype=np.int32)[numbers] - np.int32(1)
+            return as_labels(name, np.flatnonzero(is_present).tolist()), codes
     if distinct is None:
         distinct, numbers = np.unique(numbers, return_inverse=True)
     return as_labels(name, distinct.tolist()), numbers.astype(np.int32)

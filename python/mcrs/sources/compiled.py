@@ -1,24 +1,25 @@
 """Compiles a simulator with Numba, together with the loop that steps it for the engine's agent."""
 
 import ctypes
-import functools
 import inspect
-import sys
+import types as python_types
 from collections.abc import Callable
 from typing import Any
 
 from mcrs import _native
 from mcrs.errors import require
-from mcrs.sources.simulator import Functions
+from mcrs.sources import parameters
+from mcrs.sources.functions import Derived, Functions, functions_of
 
 numba = require("numba", "numba")
 
 from numba import types  # noqa: E402
 from numba.core import cgutils  # noqa: E402
-from numba.extending import intrinsic, is_jitted, models, overload, overload_method, register_jitable, register_model  # noqa: E402
+from numba.extending import intrinsic, is_jitted, models, overload, overload_method, register_model  # noqa: E402
 
 OPTIONS = {"boundscheck": True, "forceinline": True}  # an index out of range is an IndexError, as in plain Python
 STOP, RESET, RESET_TO = -1, -2, -3  # the agent's answers that are no action; the last, less a state's index
+KEPT_ON_A_WORKER = 4
 
 _calls = _native.agent_calls()
 _address, _int, _float = ctypes.c_size_t, ctypes.c_int64, ctypes.c_double
@@ -157,34 +158,50 @@ def _as_index(state: Any) -> Any:
     return index
 
 
-def _jit(function: Callable[..., Any]) -> Any:
-    if is_jitted(function):
-        return function
-    if not inspect.isfunction(function):
-        raise TypeError(f"with compile=True, a simulator is made of plain functions, not {function!r}")
-    _admit_helpers(function)
-    return numba.njit(**OPTIONS)(function)
+class Compiler:
+    """Numba takes what a function reads as constants, once. So this compiles clones, of the user's helpers too, and
+    nothing that was compiled before is used again."""
 
+    def __init__(self) -> None:
+        self._clones: dict[Any, Any] = {}
 
-_helpers: set[Callable[..., Any]] = set()
+    def __call__(self, function: Callable[..., Any]) -> Any:
+        if not (inspect.isfunction(function) or is_jitted(function)):
+            raise TypeError(f"with compile=True, a simulator is made of plain functions, not {function!r}")
+        return self._clones[function] if function in self._clones else self._clone(function)
 
+    def _clone(self, function: Any) -> Any:
+        source = getattr(function, "py_func", function)
+        cells = tuple(python_types.CellType() for _ in source.__closure__ or ())
+        clone = python_types.FunctionType(
+            source.__code__, dict(source.__globals__), source.__name__, source.__defaults__, cells
+        )
+        options = {"locals": function.locals, **function.targetoptions} if is_jitted(function) else OPTIONS
+        self._clones[function] = numba.jit(**{**options, "nopython": True})(clone)
+        read, attributes = parameters.names_in(source.__code__)
+        for name in read & source.__globals__.keys():
+            clone.__globals__[name] = self._current(source.__globals__[name], attributes, ())
+        for cell, value in zip(cells, parameters.closure_of(source), strict=True):
+            cell.cell_contents = self._current(value, attributes, ())
+        return self._clones[function]
 
-def _admit_helpers(function: Callable[..., Any]) -> None:
-    """Lets compiled code call the user's plain functions that `function` refers to."""
-    nonlocals, module_level, *_ = inspect.getclosurevars(function)
-    for helper in filter(inspect.isfunction, [*nonlocals.values(), *module_level.values()]):
-        package = (helper.__module__ or "").partition(".")[0]
-        if helper not in _helpers and package not in ("numpy", "numba", *sys.stdlib_module_names):
-            _helpers.add(helper)
-            register_jitable(**OPTIONS)(helper)
-            _admit_helpers(helper)
+    def _current(self, value: Any, attributes: frozenset[str], within: tuple[Any, ...]) -> Any:
+        """A value that some code reads, with clones in place of the user's functions."""
+        if inspect.ismodule(value) and parameters.is_users(value) and value not in within:
+            module = python_types.ModuleType(value.__name__)
+            for name in attributes & vars(value).keys():
+                setattr(module, name, self._current(vars(value)[name], attributes, (*within, value)))
+            return module
+        is_function = inspect.isfunction(value) or is_jitted(value)
+        return self(value) if is_function and parameters.is_users(value) else value
 
 
 def _compile(functions: Functions) -> Any:
-    reset, step = _jit(functions.reset), _jit(functions.step)
-    observe = _jit(functions.observe or (lambda state: state))
-    reset_to = _jit(
-        functions.reset_to or ((lambda index, rng: reset(rng)) if functions.observe else (lambda index, rng: index))
+    jit, own_reset = Compiler(), functions.reset
+    reset, step = jit(functions.reset), jit(functions.step)
+    observe = jit(functions.observe or (lambda state: state))
+    reset_to = jit(
+        functions.reset_to or ((lambda index, rng: own_reset(rng)) if functions.observe else (lambda index, rng: index))
     )
 
     def play(session: int, draws: int) -> None:
@@ -212,13 +229,28 @@ def _compile(functions: Functions) -> Any:
 class Compiled:
     """Pickles as its functions, and is compiled again where it lands."""
 
-    def __init__(self, functions: Functions) -> None:
-        self._functions, self.play = functions, _compile(functions)
+    def __init__(self, functions: Functions | Derived) -> None:
+        self._functions, self.digest = functions, 0
+        self.refreshed()
+
+    def refreshed(self) -> "Compiled":
+        """Compiled again, if any value that the functions read has changed."""
+        functions = functions_of(self._functions)
+        if (digest := parameters.digest(functions)) != self.digest:
+            self.play, self.digest = _compile(functions), digest
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _on_worker, (self._functions,)
 
 
-@functools.lru_cache(maxsize=4)
-def _on_worker(functions: Functions) -> Compiled:
-    return Compiled(functions)
+_on_this_worker: dict[int, Compiled] = {}
+
+
+def _on_worker(functions: Functions | Derived) -> Compiled:
+    digest = parameters.digest(functions_of(functions))
+    if (compiled := _on_this_worker.get(digest)) is None:
+        if len(_on_this_worker) >= KEPT_ON_A_WORKER:
+            _on_this_worker.clear()
+        compiled = _on_this_worker[digest] = Compiled(functions)
+    return compiled

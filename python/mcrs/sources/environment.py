@@ -10,12 +10,29 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mcrs import _native
-from mcrs.arguments import DEFAULT, MAX_STEPS, Default, Flags, Floats, Ints, flag, floats, frozen, shown, step_limit
+from mcrs.arguments import (
+    DEFAULT,
+    MAX_STEPS,
+    Default,
+    Flags,
+    Floats,
+    Ints,
+    flag,
+    floats,
+    frozen,
+    shown,
+    step_limit,
+    table_size,
+)
 from mcrs.errors import Labelling
-from mcrs.labels import Labels, locate, pandas_labels
+from mcrs.labels import Labels, Names, locate, pandas_labels
 from mcrs.layout import Layout, coordinate_layout
+from mcrs.running import Run
+from mcrs.table import aligned
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from mcrs.policy import Policy
 
 
@@ -64,10 +81,35 @@ class Environment(abc.ABC):
         limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
         return f"<{type(self).__name__}: {self.n_states:,} states, {self.n_actions:,} actions{limit}>"
 
-    @property
     @abc.abstractmethod
-    def _world(self) -> object:
-        """What the engine plays."""
+    def with_clock(self, time_limit: int | None = None) -> Environment:
+        """The same problem with states `(step, state)`, in which the time limit is a real ending."""
+
+    def _clock_limit(self, time_limit: int | None) -> int:
+        limit = step_limit("time_limit", time_limit) or self.time_limit
+        if limit is None:
+            raise ValueError("a clock needs a time limit, and there is none: pass with_clock(time_limit)")
+        table_size(limit * self.n_states, self.n_actions)
+        return limit
+
+    def _clocked_states(self, limit: int) -> Labels:
+        return Names((step, state) for step in range(limit) for state in self.states)
+
+    @property
+    def _ending_advice(self) -> str:
+        if self.time_limit is None:
+            return "Use gamma < 1 or, if episodes end in some state, mark it as terminal"
+        return "If only the time limit ends episodes, make it part of the state with env.with_clock(), or use gamma < 1"
+
+    def _has_rows(self, length: int) -> bool:
+        return False
+
+    def _run(self, threads: int | None, executor: Executor | None, progress: bool | None) -> Run:
+        return Run(threads, executor, progress, parallel=self._is_parallel)
+
+    @abc.abstractmethod
+    def _world(self, limit: int | None) -> object:
+        """What the engine plays, for a question about the return within `limit`."""
 
     @property
     @abc.abstractmethod
@@ -109,7 +151,7 @@ class Environment(abc.ABC):
             max_steps = max(self._default_max_steps, cut_at or 0)
         self._check_defined(policy, start)
         return Play(
-            self._world,
+            self._world(cut_at if accepts_truncation else None),
             policy._table,
             start,
             cut_at,
@@ -163,7 +205,7 @@ class Environment(abc.ABC):
             start[states] = floats("start", list(by_label.values()), (len(states),))
         if not isinstance(start, (list, np.ndarray)) and not (hasattr(start, "__array__") and np.ndim(start)):
             return self._checked_start([locate(self.states, start, "start")], np.ones(1), by_pair=False)
-        table = floats("start", start)
+        table = floats("start", aligned("start", start, [self.states, self.actions]))
         if table.shape not in (self.allowed.shape, self.allowed.shape[:1]):
             raise ValueError(
                 f"as a list or array, start is a distribution, of shape ({self.n_states},) over states or "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mcrs import _native
-from mcrs.arguments import DEFAULT, Codes, Default, Flags, Floats, Ints, frozen, number, shown, table_size
+from mcrs.arguments import DEFAULT, Codes, Default, Flags, Floats, Ints, flag, frozen, number, shown, table_size
 from mcrs.errors import Labelling
-from mcrs.labels import Labels, plain
+from mcrs.labels import Labels, hashes, places, plain
+from mcrs.origin import Fingerprints, Provenance
 from mcrs.results.display import Column, Result, pick
 from mcrs.running import generator
 
@@ -26,14 +27,43 @@ if TYPE_CHECKING:
 Name = str | Default | None
 
 
-class Provenance(NamedTuple):
-    """Which episodes of which original log these are."""
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a log remembers of the frame that it was read from."""
 
-    digest: int
-    places: Ints
+    rows: int
+    keeps_order: bool
+    has_exact_labels: bool
+    has_ids: bool
+    is_flagged: Flags
+    """For each episode, whether a flag marks its end."""
+    steps: NDArray[Any] | None
+    """For each episode, the first and the last entry of the step column."""
 
-    def overlaps(self, other: Provenance) -> bool:
-        return self.digest == other.digest and bool(np.isin(self.places, other.places).any())
+    def of(self, chosen: Ints) -> Reading:
+        keeps_order = self.keeps_order and bool((np.diff(chosen) > 0).all())
+        steps = None if self.steps is None else self.steps[chosen]
+        return replace(self, keeps_order=keeps_order, is_flagged=self.is_flagged[chosen], steps=steps)
+
+
+class Propensities(NamedTuple):
+    """For each pair, what its rows show of the probabilities b with which they were chosen."""
+
+    rows: Floats
+    inverses: Floats
+    squared_inverses: Floats
+    """Σ 1/b and Σ 1/b²."""
+    greatest: Floats
+    greatest_inverse: Floats
+
+    @staticmethod
+    def of(counts: Ints, table: Floats) -> Propensities:
+        inverse = np.divide(1, table.clip(1e-150), out=np.zeros(table.shape), where=table > 0)
+        return Propensities(counts.astype(float), counts * inverse, counts * inverse**2, table, inverse)
+
+    @property
+    def depend_on_pair_alone(self) -> bool:
+        return bool((self.greatest * self.greatest_inverse).max() <= 1 + 1e-12)
 
 
 class Logged(NamedTuple):
@@ -86,12 +116,16 @@ class Episodes(Result):
     allowed: Flags | None = None
     time_limit: int | None = None
     _ordered = False
-    _origin: Provenance | None = None
+    _lineage: Provenance | None = None
+    """For a selection, its places in the original log."""
+    _reading: Reading | None = None
+    _lengths_of_whole: tuple[int, ...] | None = None
+    """For a part, the episodes and steps of the whole log, if they are known."""
 
     _BY_STEP = "state", "action", "reward", "behavior_prob"
     _BY_EPISODE = "truncated", "last_state", "ids"
     _SHARED = "states", "actions", "allowed", "time_limit", "_ordered", "_layout"
-    _FIELDS = (*_BY_STEP, *_BY_EPISODE, *_SHARED, "offsets", "extra", "_origin")
+    _FIELDS = (*_BY_STEP, *_BY_EPISODE, *_SHARED, "offsets", "extra", "_lineage", "_reading")
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError(
@@ -129,6 +163,7 @@ class Episodes(Result):
         terminated: Name = DEFAULT,
         truncated: Name = DEFAULT,
         extra: str | Iterable[str] = (),
+        exact_labels: bool = False,
     ) -> Episodes:
         """Reads a pandas, Polars or PyArrow table, or a dict of columns, with one step a row.
 
@@ -139,6 +174,9 @@ class Episodes(Result):
         With `episode=None` the flags end the episodes or, without flags, each row is one. With a
         `terminated` column, an episode whose last row is false was cut.
 
+        Labels that differ only in surrounding spaces are one, and those that differ only in letter case are refused.
+        `exact_labels=True` keeps them all apart.
+
         >>> log = Episodes.from_frame({"episode": ["a", "b", "a"], "step": [1, 0, 0], "reward": [2, 5, 1]})
         >>> log.returns(gamma=0.5)
         array([2., 5.])
@@ -146,7 +184,7 @@ class Episodes(Result):
         from mcrs.sources.frames import read_episodes
 
         names = dict(locals())
-        return read_episodes(frame, {role: names[role] for role in ROLES}, extra)
+        return read_episodes(frame, {role: names[role] for role in ROLES}, extra, flag("exact_labels", exact_labels))
 
     @staticmethod
     def from_minari(dataset: Any, *, behavior_prob: Any = None) -> Episodes:
@@ -198,7 +236,10 @@ class Episodes(Result):
                 name: None if (column := getattr(self, name)) is None else column[rows] for name in self._BY_STEP
             }
             return Episode(plain(self.ids[place]), **columns, truncated=bool(self.truncated[place]))
-        chosen = np.arange(len(self))[index]
+        try:
+            chosen = np.arange(len(self))[index]
+        except (IndexError, TypeError, ValueError, OverflowError):
+            raise IndexError(f"{shown(index)} is no slice, mask or list of places in {len(self):,} episodes") from None
         if chosen.ndim != 1 or len(chosen) == 0:
             raise ValueError(f"{shown(index)} selects no list of episodes")
         return self._selection(chosen, self.lengths[chosen])
@@ -248,7 +289,17 @@ class Episodes(Result):
         return _native.discounted_sums(self.offsets, terms, factor)
 
     def _selection(self, chosen: Ints, lengths: Ints) -> Episodes:
-        """The first `lengths` steps of the `chosen` episodes."""
+        """The first `lengths` steps of the `chosen` episodes, which remember the log that they came from."""
+        log = self._rows_of(chosen, lengths)
+        lineage, reading = Provenance(self._digest, self._places[chosen]), self._reading and self._reading.of(chosen)
+        shared = {name: getattr(self, name) for name in ("_family", "_offered", "_lengths_of_whole")}
+        log.__setstate__({"_lineage": lineage, "_reading": reading, **shared})
+        return log
+
+    def _head(self, episodes: int) -> Episodes:
+        return self._rows_of(np.arange(episodes), self.lengths[:episodes])
+
+    def _rows_of(self, chosen: Ints, lengths: Ints) -> Episodes:
         offsets = np.concatenate([[0], lengths.cumsum()])
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], lengths)
         fields = {name: getattr(self, name) for name in self._SHARED}
@@ -260,13 +311,12 @@ class Episodes(Result):
             -1 if self.state is None else self.state[(self.offsets[chosen] + lengths)[shortened]]
         )
         extra = {name: column[rows] for name, column in self.extra.items()}
-        origin = Provenance(self._provenance.digest, self._provenance.places[chosen])
-        return Episodes._of(**fields, offsets=offsets, extra=extra, _origin=origin)
+        return Episodes._of(**fields, offsets=offsets, extra=extra)
 
     def _with(self, **fields: Any) -> Episodes:
         """The same episodes, with some fields changed. The log that they came from stays the same."""
         log = copy.copy(self)
-        log.__setstate__({**fields, "_parent": self})
+        log.__setstate__({"_lengths_of_whole": self._lengths_of_whole, **fields, "_parent": self})
         return log
 
     def _rewarded(self, name: str | None) -> Episodes:
@@ -279,6 +329,24 @@ class Episodes(Result):
             return self
         table_size(len(states), len(actions))
         return self._with(states=states, actions=actions, allowed=None, _layout=None)
+
+    def _recoded(self, states: Labels, actions: Labels) -> Episodes:
+        """With labels that include the present ones."""
+        if (self.states, self.actions) == (states, actions):
+            return self
+        table_size(len(states), len(actions))
+        state_codes, action_codes = (
+            np.append(places(*pair), -1).astype(np.int32) for pair in ((self.states, states), (self.actions, actions))
+        )
+        log = copy.copy(self)
+        columns = {
+            "state": None if self.state is None else state_codes[self.state],
+            "action": None if self.action is None else action_codes[self.action],
+            "last_state": state_codes[self.last_state],
+            "_lengths_of_whole": self._lengths_of_whole,
+        }
+        log.__setstate__({**columns, "states": states, "actions": actions, "allowed": None, "_layout": None})
+        return log
 
     def _column(self, role: str, name: object) -> Floats:
         if not isinstance(name, str):
@@ -304,14 +372,46 @@ class Episodes(Result):
         episode = int(np.searchsorted(self.offsets, row, "right")) - 1
         return f"step {row - self.offsets[episode]} of episode {plain(self.ids[episode])!r}"
 
-    def _check_known(self, policy: Policy, name: str) -> None:
-        for state in np.flatnonzero(self._live & ~policy._defined)[:1]:
-            if state in policy._malformed:
-                policy._refuse(state)
-            where = self._where(int(np.argmax(self.state == state)))
+    def _check_known(self, policy: Policy, name: str, needed: Flags | None = None) -> None:
+        """That the policy is defined in all the log's states, or else in those of the rows that are `needed`."""
+        undefined = self._live & ~policy._defined
+        if not undefined.any():
+            return
+        if undefined[policy._malformed].any():
+            policy._refuse(policy._malformed[undefined[policy._malformed].argmax()])
+        wrong = undefined[self._logged.state] & (True if needed is None else needed)
+        if wrong.any():
+            row = int(wrong.argmax())
             raise ValueError(
-                f"the state column has {self.states[state]!r} at {where}, but {name} does not know that state"
+                f"the state column has {self.states[self._logged.state[row]]!r} at {self._where(row)}, but {name} does "
+                "not know that state"
             )
+
+    def _has_rows(self, length: int) -> bool:
+        """Whether an array this long may be by row or by episode, of this log or of the data that it came from."""
+        size, lengths = self._indexed_states, self._lengths_of_whole
+        if lengths is None:
+            lengths = (self.n_steps, len(self), *([self._reading.rows] if self._reading else []))
+        if length > 1.05 * size + 1:
+            return length in lengths or length >= max(1000, 50 * size)
+        has_own_states = length == self.n_steps > 8 and int(np.count_nonzero(self._live)) > 0.9 * length
+        return length in lengths and has_own_states and not np.array_equal(self._logged.state, np.arange(length))
+
+    def _cannot_be_by_state(self, length: int) -> bool:
+        if self._ordered:
+            return length != len(self.states)
+        return not self._indexed_states <= length <= 8 * self._indexed_states + 16
+
+    @cached_property
+    def _indexed_states(self) -> float:
+        """The rows that a bare array needs: infinity, unless the states are whole numbers."""
+        if isinstance(self.states, range):
+            return len(self.states)
+        return max(self.states) + 1 if all(type(state) is int for state in self.states) else np.inf
+
+    @property
+    def _has_exact_labels(self) -> bool:
+        return self._reading is None or self._reading.has_exact_labels
 
     @property
     def _labelling(self) -> Labelling:
@@ -324,29 +424,56 @@ class Episodes(Result):
         )
         return Logged(self.offsets, state, action, self.reward, self.truncated, self.last_state, len(self.actions))
 
+    @property
+    def _root(self) -> Episodes:
+        """The log that this one is `_with`. It keeps what is worked out from the columns that they share."""
+        parent: Episodes | None = vars(self).get("_parent")
+        return self if parent is None else parent._root
+
+    def _padded(self, table: NDArray[Any]) -> NDArray[Any]:
+        """One of the root's tables, with zeros for the labels that have been added since."""
+        more = (0, len(self.states) - table.shape[0]), (0, len(self.actions) - table.shape[1])
+        return np.pad(table, more) if more != ((0, 0), (0, 0)) else table
+
     @cached_property
     def _live(self) -> Flags:
         live = np.zeros(len(self.states), bool)
         parent = vars(self).get("_parent")
         if parent is None:
-            live[self.state] = True
+            live[self._logged.state] = True
         else:
             live[: len(parent.states)] = parent._live
         return live
 
     @cached_property
+    def _offered(self) -> Flags:
+        """The actions that there are. Whole numbers may leave gaps, which are no actions at all."""
+        offered = np.full(len(self.actions), self._ordered or not isinstance(self.actions, range))
+        if (parent := vars(self).get("_parent")) is not None:
+            offered[: len(parent.actions)] = parent._offered
+        elif not offered.all():
+            offered[self._logged.action] = True
+        return offered
+
+    @property
     def _logged_actions(self) -> Flags | None:
-        if self._ordered or not isinstance(self.actions, range) or "_parent" in vars(self):
+        if self.allowed is not None or self._offered.all():
             return self.allowed
-        return np.broadcast_to(np.bincount(self._logged.action) > 0, (len(self.states), len(self.actions)))
+        return np.broadcast_to(self._offered, (len(self.states), len(self.actions)))
 
     @cached_property
-    def _probability_table(self) -> Floats | None:
-        """`behavior_prob` by pair, 0 where unseen; or `None` if it depends on more than the state."""
-        if self.behavior_prob is None:
-            return None
-        table = _native.logged_probabilities(self._logged, self.behavior_prob, len(self.states))
-        return None if table is None else table.reshape(len(self.states), -1)
+    def _propensities(self) -> Propensities:
+        if self._root is not self:
+            return Propensities(*map(self._padded, self._root._propensities))
+        table_size(len(self.states), len(self.actions))
+        fields = _native.propensities(self._logged, ("row", self.behavior_prob), len(self.states))
+        return Propensities(*fields.reshape(-1, 5).T.copy().reshape(5, len(self.states), -1))
+
+    @cached_property
+    def _has_certain_actions(self) -> bool:
+        if self._root is not self:
+            return self._root._has_certain_actions
+        return self.behavior_prob is not None and bool(self.behavior_prob.max() >= 1 - 1e-12)
 
     @cached_property
     def _is_one_signed(self) -> bool:
@@ -359,17 +486,40 @@ class Episodes(Result):
 
     @cached_property
     def _pair_counts(self) -> Ints:
+        if self._root is not self:
+            return self._padded(self._root._pair_counts)
         return np.bincount(self._pairs, minlength=len(self.states) * len(self.actions)).reshape(len(self.states), -1)
 
     @cached_property
-    def _provenance(self) -> Provenance:
-        if parent := vars(self).get("_parent"):
-            return parent._provenance  # type: ignore[no-any-return]
-        if self._origin:
-            return self._origin
+    def _family(self) -> object:
+        """The same object for a log and all the selections from it."""
+        return object() if self._root is self else self._root._family
+
+    @property
+    def _places(self) -> Ints:
+        return np.arange(len(self)) if self._lineage is None else self._lineage.places
+
+    @cached_property
+    def _digest(self) -> int:
+        """Of the original log."""
+        if self._root is not self:
+            return self._root._digest
+        if self._lineage is not None:
+            return self._lineage.digest
         columns = [column for column in (self.offsets, self.state, self.action, self.reward) if column is not None]
         digests = np.array([_native.digest(column.view(np.uint8)) for column in columns], np.uint64)
-        return Provenance(_native.digest(digests.view(np.uint8)), np.arange(len(self)))
+        return _native.digest(digests.view(np.uint8))
+
+    @property
+    def _fingerprints(self) -> Fingerprints:
+        log = self._root
+        return Fingerprints(hashes(log.ids), _native.fingerprints(log._logged, hashes(log.states), hashes(log.actions)))
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        if self._root is not self:
+            return self._root._provenance
+        return Provenance(self._digest, self._places, *self._fingerprints)
 
     def _heading(self) -> str:
         cut = f", {count:,} of them cut short" if (count := np.count_nonzero(self.truncated)) else ""

@@ -1,5 +1,7 @@
 """Reads logs and policies from data frames."""
 
+import datetime
+import decimal
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,22 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrs.arguments import DEFAULT, Codes, Flags, Floats, Ints, shown, table_size
-from mcrs.labels import Labels, as_labels, find, plain, union
+from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, plain, union
 from mcrs.policy import Policy
-from mcrs.sources.columns import Table, coded, folded, is_null, missing
-from mcrs.sources.episodes import Episodes
+from mcrs.sources.columns import Frame, coded, folded, missing
+from mcrs.sources.episodes import Episodes, Reading
 from mcrs.sources.sorting import Sorting
 from mcrs.weighting import MIN_PROBABILITY
 
-AMBIGUOUS_FLAGS = {
-    *("done", "dones", "is_done", "is_last", "terminal", "terminals", "is_terminal", "timeout", "timeouts"),
-    *("terminateds", "termination", "terminations", "truncateds", "truncation", "truncations"),
+# Columns' names are compared as `folded`.
+OTHER_NAMES = {
+    "terminated": {"isterminated", "terminateds", "termination", "terminations", "wasterminated"},
+    "truncated": {"istruncated", "truncateds", "truncation", "truncations", "wastruncated", "timelimittruncated"},
+    "step": {"timestep", "timesteps", "stepid", "stepidx", "stepindex", "stepno", "stepnum", "stepnumber"},
 }
+AMBIGUOUS_FLAGS = {
+    f"{prefix}{word}{ending}"
+    for word in ("done", "last", "terminal", "timeout", "timedout", "censored", "ended", "finished", "trunc")
+    for prefix in ("", "is", "episode")
+    for ending in ("", "s")
+} - {"last", "lasts"}
+MAYBE_STEPS = {"t", "ts", "time", "timestamp", "datetime", "date", "steps", "bloc", "turn", "round", "period", "stage"}
 ROUNDING = 1e-6  # by which a probability may pass 1
 
 
-def read_episodes(frame: Any, given: dict[str, Any], extra: str | Iterable[str]) -> Episodes:
-    table = Table(frame)
+def read_episodes(frame: Any, given: dict[str, Any], extra: str | Iterable[str], exact_labels: bool) -> Episodes:
+    table = Frame(frame, exact_labels=exact_labels)
     composite = {role: _several(table, role, given.pop(role)) for role in ("state", "action", "next_state")}
     names = {role: table.find(role, name) for role, name in given.items()}
     names["reward"] = table.require("reward", given["reward"])
@@ -33,16 +44,26 @@ def read_episodes(frame: Any, given: dict[str, Any], extra: str | Iterable[str])
     elif given["step"] not in (None, DEFAULT):
         raise ValueError("step makes no sense with episode=None, which takes the rows in their order")
     extras = _several(table, "extra", [extra] if isinstance(extra, str) else extra)
+    used = {*names.values(), *extras, *(name for several in composite.values() for name in several)}
+    for role, others in OTHER_NAMES.items():
+        if names[role] is None and given[role] is DEFAULT:
+            names[role] = _under_another_name(
+                table, role, [it for it in table.names if folded(it) in others and it not in used]
+            )
     # Where flags are all that ends episodes, a forgotten one would join two of them.
     open_roles = ("terminated",) if names["episode"] is not None else ("terminated", "truncated")
     if given["terminated"] is not None and any(names[role] is None and given[role] is DEFAULT for role in open_roles):
-        _refuse_ambiguous_flags(table, {*names.values(), *extras})
+        _refuse_ambiguous_flags(table, used)
 
     table.drop_empty_rows(names["reward"])
-    offsets, ids = (
-        (None, None) if names["episode"] is None else _sort_into_episodes(table, names["episode"], names["step"])
-    )
-    offsets, truncated = _endings(table, names["terminated"], names["truncated"], offsets)
+    offsets, ids, steps = None, None, None
+    if names["episode"] is not None:
+        offsets, ids, steps = _sort_into_episodes(table, names["episode"], names["step"])
+        if names["step"] is None and given["step"] is DEFAULT:
+            _refuse_other_orders(
+                table, [it for it in table.names if folded(it) in MAYBE_STEPS and it not in used], offsets
+            )
+    offsets, truncated, is_flagged = _endings(table, names["terminated"], names["truncated"], offsets)
     fields: dict[str, Any] = {
         "ids": np.arange(len(truncated)) if ids is None else ids,
         "reward": table.numbers(names["reward"]),
@@ -53,25 +74,44 @@ def read_episodes(frame: Any, given: dict[str, Any], extra: str | Iterable[str])
         "last_state": np.full(len(truncated), -1, np.int32),
     }
     if composite["action"]:
-        fields["actions"], fields["action"] = coded("actions", table.keys(composite["action"]), 4096)
+        fields["actions"], fields["action"] = coded("actions", table.keys(composite["action"]), SPARE_ACTIONS)
     if composite["state"]:
-        fields["states"], fields["state"] = coded(
-            "states", table.keys(composite["state"]), max(1 << 16, 4 * int(offsets[-1]))
-        )
+        fields["states"], fields["state"] = coded("states", table.keys(composite["state"]), SPARE_STATES)
         _check_continuity(table, composite["state"], composite["next_state"], offsets)
         if composite["next_state"] and truncated.any():
             fields["states"], fields["last_state"][truncated] = _last_states(
-                table, composite["next_state"], offsets[1:][truncated] - 1, fields["states"]
+                table, composite["next_state"], composite["state"], offsets[1:][truncated] - 1, fields["states"]
             )
-    return Episodes._of(**fields, offsets=offsets, truncated=truncated)
+    reading = Reading(table.length, table.keeps_order, exact_labels, ids is not None, is_flagged, steps)
+    return Episodes._of(**fields, offsets=offsets, truncated=truncated, _reading=reading)
 
 
-def _several(table: Table, role: str, names: Any) -> list[Any]:
+def _under_another_name(table: Frame, role: str, candidates: list[Any]) -> Any:
+    if len(candidates) > 1:
+        raise ValueError(f"the columns {candidates} could each be {role}: name one, with {role}=")
+    return candidates[0] if candidates else None
+
+
+def _refuse_other_orders(table: Frame, candidates: list[Any], offsets: Ints) -> None:
+    """Without a step column the rows are taken in their order, which a column that looks like a time may contradict."""
+    for name in candidates:
+        column = table.raw(name)
+        if column.dtype.kind in "iufmM" or all(hasattr(it, "year") for it in column):
+            try:
+                falls = np.concatenate([[False], column[1:] < column[:-1]])
+            except TypeError:
+                continue
+            falls[offsets[:-1]] = False
+            advice = f"the row before is later. Pass step={name!r} to sort by it, or step=None to keep the rows' order"
+            table.refuse(name, falls, advice)
+
+
+def _several(table: Frame, role: str, names: Any) -> list[Any]:
     names = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     return [found for name in names if (found := table.find(role, name)) is not None]
 
 
-def _refuse_ambiguous_flags(table: Table, used: set[Any]) -> None:
+def _refuse_ambiguous_flags(table: Frame, used: set[Any]) -> None:
     for name in table.names:
         if folded(name) in AMBIGUOUS_FLAGS and name not in used:
             raise ValueError(
@@ -82,9 +122,10 @@ def _refuse_ambiguous_flags(table: Table, used: set[Any]) -> None:
             )
 
 
-def _sort_into_episodes(table: Table, episode: Any, step: Any) -> tuple[Ints, NDArray[Any]]:
-    """Sorts the table by episode and step, unless it already is. Gives the offsets, and the episodes' ids."""
-    key, distinct = table.keys([episode])
+def _sort_into_episodes(table: Frame, episode: Any, step: Any) -> tuple[Ints, NDArray[Any], NDArray[Any] | None]:
+    """Sorts the table by episode and step, unless it already is. Gives the offsets, and each episode's id and its
+    first and last step."""
+    key, distinct = table.keys([episode], are_ids=True)
     table.describe_row = lambda row: f" (episode {plain(key[row] if distinct is None else distinct[key[row]])!r})"
     time = None if step is None else _times(table, step)
 
@@ -108,10 +149,11 @@ def _sort_into_episodes(table: Table, episode: Any, step: Any) -> tuple[Ints, ND
             table.refuse(step, np.concatenate([[False], (time[1:] == time[:-1]) & ~changes]), "this step is repeated")
     if time is not None and time.dtype.kind in "iuf":
         _check_counting(table, step, time, offsets)
-    return offsets, key[offsets[:-1]] if distinct is None else distinct
+    steps = None if time is None else np.stack([time[offsets[:-1]], time[offsets[1:] - 1]], axis=1)
+    return offsets, key[offsets[:-1]] if distinct is None else distinct, steps
 
 
-def _check_counting(table: Table, name: Any, steps: NDArray[Any], offsets: Ints) -> None:
+def _check_counting(table: Frame, name: Any, steps: NDArray[Any], offsets: Ints) -> None:
     """Steps that mostly count up by one, from 0 or 1, show where rows are missing."""
     first, last = steps[offsets[:-1]], steps[offsets[1:] - 1]
     if (origin := first.min()) not in (0, 1) or (last - origin + 1 == np.diff(offsets)).all():
@@ -124,53 +166,66 @@ def _check_counting(table: Table, name: Any, steps: NDArray[Any], offsets: Ints)
         )
 
 
-def _check_continuity(table: Table, states: list[Any], next_states: list[Any], offsets: Ints) -> None:
+def _check_continuity(table: Frame, states: list[Any], next_states: list[Any], offsets: Ints) -> None:
     if next_states and len(next_states) != len(states):
         raise ValueError(f"state is made of the columns {states}, so next_state needs as many, not {next_states}")
     inner = np.delete(np.arange(offsets[-1]), offsets[1:] - 1) if next_states else offsets[:0]
     for state, next_state in zip(states, next_states, strict=False):
         claimed, wrong = table.raw(next_state)[inner], np.zeros(offsets[-1], bool)
         given = ~missing(claimed)
-        wrong[inner[given]] = claimed[given] != table.raw(state)[inner[given] + 1]
+        claimed, following = claimed[given], table.raw(state)[inner[given] + 1]
+        has_arrays = any(
+            column.dtype.kind == "O" and np.ndarray in set(map(type, column)) for column in (claimed, following)
+        )
+        wrong[inner[given]] = True if has_arrays else claimed != following
+        # Labels may be written in more than one way.
+        if len(rows := np.flatnonzero(wrong)):
+            labels = table.labels_at(next_state, rows, state), table.labels_at(state, rows + 1, state)
+            wrong[rows] = [one != other for one, other in zip(*labels, strict=True)]
         table.refuse(next_state, wrong, f"the next row's {state!r} is another. Are rows missing, or out of order?")
 
 
-def _times(table: Table, name: Any) -> NDArray[Any]:
+def _times(table: Frame, name: Any) -> NDArray[Any]:
     column = table.complete(name)
     if column.dtype.kind in "iufmM":
         return column
     values = column.tolist()
-    table.refuse(
-        name,
-        np.array([isinstance(value, (str, bytes)) for value in values]),
-        "steps must be numbers or timestamps, not text",
-    )
+    is_text = np.array([isinstance(value, (str, bytes)) for value in values])
+    table.refuse(name, is_text, "steps must be numbers or timestamps, not text")
     try:
+        if all(isinstance(value, datetime.date) for value in values):
+            return np.array([_naive(value) for value in values], "M8[us]")
+        if all(isinstance(value, decimal.Decimal) for value in values):
+            return column.astype(float)
         return np.unique(column, return_inverse=True)[1].astype("m8[s]")  # an order, like timestamps, and no count
     except (TypeError, ValueError):
         raise ValueError(f"column {name!r} holds steps that cannot be put in order: {shown(values)}") from None
 
 
-def _endings(table: Table, terminated: Any, truncated: Any, offsets: Ints | None) -> tuple[Ints, Flags]:
-    """The offsets, from the flags if need be; and which episodes were cut."""
+def _naive(moment: Any) -> Any:
+    has_zone = getattr(moment, "tzinfo", None) is not None
+    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if has_zone else moment
+
+
+def _endings(table: Frame, terminated: Any, truncated: Any, offsets: Ints | None) -> tuple[Ints, Flags, Flags]:
+    """The offsets, from the flags if need be; which episodes were cut; and which end in a flag."""
     flags = {name: table.flags(name) for name in (terminated, truncated) if name is not None}
     if offsets is None:
         ends = np.logical_or.reduce(list(flags.values())) if flags else np.ones(table.length, bool)
         offsets = np.concatenate([[0], np.flatnonzero(ends[:-1]) + 1, [table.length]])
         if flags and terminated is None:
-            return offsets, np.ones(len(offsets) - 1, bool)
+            return offsets, np.ones(len(offsets) - 1, bool), ends[offsets[1:] - 1]
     last = offsets[1:] - 1
     for name, flag in flags.items():
         if np.count_nonzero(flag) > np.count_nonzero(flag[last]):
             early = flag.copy()
             early[last] = False
             table.refuse(name, early, "the episode has more rows after this flag")
-    if terminated is not None:
-        return offsets, ~flags[terminated][last]
-    return offsets, np.zeros(len(last), bool) if truncated is None else flags[truncated][last]
+    is_flagged = np.logical_or.reduce([np.zeros(len(last), bool), *(flag[last] for flag in flags.values())])
+    return offsets, is_flagged.copy() if terminated is None else ~flags[terminated][last], is_flagged
 
 
-def _probabilities(table: Table, names: dict[str, Any], given: dict[str, Any]) -> Floats | None:
+def _probabilities(table: Frame, names: dict[str, Any], given: dict[str, Any]) -> Floats | None:
     plain_name, log_name = names["behavior_prob"], names["behavior_logp"]
     if isinstance(given["behavior_prob"], str) and isinstance(given["behavior_logp"], str):
         raise ValueError("give behavior_prob or behavior_logp, not both")
@@ -201,29 +256,24 @@ def _probabilities(table: Table, names: dict[str, Any], given: dict[str, Any]) -
     return numbers
 
 
-def _last_states(table: Table, names: list[Any], rows: Ints, states: Labels) -> tuple[Labels, Codes]:
+def _last_states(table: Frame, names: list[Any], like: list[Any], rows: Ints, states: Labels) -> tuple[Labels, Codes]:
     """The states in `rows`, or −1 for nulls; and the labels, with any that are new."""
-    fields = [
-        [int(it) if isinstance(it, float) and it.is_integer() else plain(it) for it in table.raw(name)[rows].tolist()]
-        for name in names
-    ]
-    labels = [
-        None if any(map(is_null, row)) else row if len(names) > 1 else row[0] for row in zip(*fields, strict=True)
-    ]
-    new = [label for label in dict.fromkeys(labels) if label is not None and find(states, label) is None]
+    fields = [table.labels_at(name, rows, state) for name, state in zip(names, like, strict=True)]
+    labels = [None if None in row else row if len(names) > 1 else row[0] for row in zip(*fields, strict=True)]
+    new: list[Any] = [label for label in dict.fromkeys(labels) if label is not None and find(states, label) is None]
     as_written = isinstance(states, range) and all(
-        type(label) is int and 0 <= label < len(states) + (1 << 16) for label in new
+        type(label) is int and label >= 0 and are_own_indices(label, len(states), SPARE_STATES) for label in new
     )
     states = union(states, range(max(new, default=0) + 1) if as_written else as_labels("next_state", new))
     return states, np.array([-1 if label is None else find(states, label) for label in labels], np.int32)
 
 
 def read_policy(frame: Any, state: Any, action: Any, probability: Any) -> Policy:
-    table = Table(frame)
+    table = Frame(frame)
     probability = table.require("probability", probability)
     table.drop_empty_rows(probability)
     (states, rows), (actions, columns) = (
-        coded(role, table.keys(_several(table, role, name) or [table.require(role, None)]), 0)
+        coded(role, table.keys(_several(table, role, name) or [table.require(role, None)]), None)
         for role, name in (("state", state), ("action", action))
     )
     table_size(len(states), len(actions))
@@ -236,4 +286,5 @@ def read_policy(frame: Any, state: Any, action: Any, probability: Any) -> Policy
     policy = Policy(probabilities, states=states, actions=actions)
     for malformed in policy._malformed[:1]:
         policy._refuse(malformed)
+    policy._uniform_share = np.zeros(len(states))
     return policy

@@ -3,17 +3,18 @@
 import copy
 import itertools
 import math
-import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from mcrs.arguments import Flags, flag, shown, whole
+from mcrs.arguments import Flags, flag, shown, table_size, whole
 from mcrs.errors import require
 from mcrs.labels import Labels, as_labels, find, plain
 from mcrs.layout import Layout, grid_layout
+from mcrs.sources.copies import Copier, layers, made, replay, seeded_reset
+from mcrs.sources.functions import Derived, Functions
 from mcrs.sources.mdp import MDP
 from mcrs.sources.simulator import Simulator
 
@@ -33,6 +34,8 @@ def from_gymnasium(
 ) -> MDP | Simulator:
     """An `MDP` where the environment's `P` tells the whole truth, and otherwise a `Simulator` that steps copies of it.
 
+    `env_or_id` is an environment, its id, or a function that makes one, for where a copy will not do.
+
     That is known for FrozenLake, CliffWalking and Taxi, unless the passenger is fickle or a wrapper may
     change what happens. `trust_p=True` vouches for the `P` and `initial_state_distrib` of another.
 
@@ -46,8 +49,10 @@ def from_gymnasium(
         env = gymnasium.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
     except (gymnasium.error.Error, ImportError) as error:
         raise ValueError(f"Gymnasium cannot make {env_or_id!r}: {error}") from None
+    is_factory = callable(env) and not isinstance(env, gymnasium.Env)
+    env = env() if is_factory else env
     if not isinstance(env, gymnasium.Env):
-        raise TypeError(f"expected a Gymnasium environment or its id, not {shown(env)}")
+        raise TypeError(f"expected a Gymnasium environment, its id or a function that makes one, not {shown(env)}")
     if not isinstance(env.action_space, gymnasium.spaces.Discrete):
         raise ValueError(f"mcrs needs Discrete actions, not {env.action_space}")
     if (observe is None) != (n_states is None):
@@ -62,9 +67,7 @@ def from_gymnasium(
         if n_states is None
         else range(whole("n_states", n_states))
     )
-    limits = [
-        wrapper._max_episode_steps for wrapper in _wrappers(env) if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
-    ]
+    limits = [it._max_episode_steps for it in layers(env) if isinstance(it, gymnasium.wrappers.TimeLimit)]
     time_limit, action_mask = min(limits, default=None), flag("action_mask", action_mask)
     result: MDP | Simulator
     if observe is None and reset_to is None and _is_plain(env, flag("trust_p", trust_p)):
@@ -75,15 +78,12 @@ def from_gymnasium(
             "reset_to that changes it"
         )
     else:
-        result = Stepped(Adapter(env, states, actions, observe, reset_to, action_mask), time_limit)
+        if is_factory and env_or_id().unwrapped is env.unwrapped:
+            raise ValueError("the function must make a new environment each time, but it gave the same one twice")
+        make = env_or_id if is_factory else Copier(env)
+        result = Stepped(Adapter(make, states, actions, observe, reset_to, action_mask), time_limit)
     result._layout = _layout(env.unwrapped, states) or result._layout
     return result
-
-
-def _wrappers(env: Any) -> Iterator[Any]:
-    while env is not env.unwrapped:
-        yield env
-        env = env.env
 
 
 def space_values(space: Any) -> Any:
@@ -135,7 +135,7 @@ def _is_plain(env: Any, trusted: bool) -> bool:
     return (
         (known or (trusted and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")))
         and not getattr(inner, "fickle_passenger", False)
-        and all(type(wrapper) in harmless for wrapper in _wrappers(env))
+        and all(type(wrapper) in harmless for wrapper in list(layers(env))[:-1])
     )
 
 
@@ -169,24 +169,20 @@ def _layout(env: Any, states: Labels) -> Layout | None:
 
 
 class Adapter:
-    """A simulator's functions for an environment. Each thread steps a copy of its own, with no time limit."""
+    """A simulator's functions for an environment. Each thread steps one of its own, from `make`."""
 
     def __init__(
         self,
-        env: Any,
+        make: Callable[[], Any],
         states: Labels,
         actions: Labels,
         observe: Callable[[Any], int] | None,
         reset_to: Callable[[Any, Any], Any] | None,
         action_mask: bool,
     ) -> None:
-        from gymnasium.wrappers import TimeLimit
-
-        self.description = f"{env} {getattr(env.spec, 'kwargs', '')}"
-        self.template = copy.deepcopy(env)
-        for wrapper in _wrappers(self.template):
-            if isinstance(wrapper, TimeLimit):
-                wrapper._max_episode_steps = sys.maxsize
+        self.make, self.lifts_limits = make, True
+        env = made(make, lift_limits=False)
+        self._description = f"{env} {getattr(env.spec, 'kwargs', '')} {replay(env)}"
         self.states, self.actions, self.observe, self.place, self.action_mask = (
             states,
             actions,
@@ -196,6 +192,21 @@ class Adapter:
         )
         self.index = observe or (int if isinstance(states, range) else self.look_up)
         self.sessions: dict[int, Session] = {}
+
+    @property
+    def description(self) -> tuple[Any, ...]:
+        """What tells it from another."""
+        return self._description, self.observe, self.place
+
+    def with_limits(self) -> "Adapter":
+        """With the `TimeLimit` wrappers live, as those outside them may count on."""
+        adapter = copy.copy(self)
+        adapter.lifts_limits = False
+        return adapter
+
+    @property
+    def functions(self) -> Functions:
+        return Functions(self.reset, self.step, None, self.reset_to if self.place else None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "sessions": {}}
@@ -210,11 +221,12 @@ class Adapter:
 
     def reset(self, rng: Any) -> int:
         thread = threading.get_ident()
-        session = self.sessions.get(thread) or self.sessions.setdefault(thread, Session(copy.deepcopy(self.template)))
+        if (session := self.sessions.get(thread)) is None:
+            session = self.sessions[thread] = Session(made(self.make, lift_limits=self.lifts_limits))
         # Each chunk of episodes brings a new `rng`, and seeds the environment from it.
-        seed = None if session.rng is rng else int(rng.integers(2**62))
-        session.rng = rng
-        observation, session.info = session.env.reset(seed=seed)
+        is_seeded, session.rng = session.rng is rng, rng
+        env = session.env
+        observation, session.info = env.reset() if is_seeded else seeded_reset(env, int(rng.integers(2**62)))
         return self.index(observation)
 
     def reset_to(self, state: int, rng: Any) -> int:
@@ -263,19 +275,17 @@ class Session:
 class Stepped(Simulator):
     """A Gymnasium environment as a `Simulator`."""
 
+    _has_own_sessions = True
+
     def __init__(self, adapter: Adapter, time_limit: int | None) -> None:
-        super().__init__(
-            adapter.reset,
-            adapter.step,
-            n_states=len(adapter.states),
-            n_actions=len(adapter.actions),
-            reset_to=adapter.reset_to if adapter.place else None,
-            time_limit=time_limit,
-            allowed=adapter.find_masks(time_limit) if adapter.action_mask else None,
-            states=adapter.states,
-            actions=adapter.actions,
-        )
+        table_size(*(shape := (len(adapter.states), len(adapter.actions))))
+        allowed = adapter.find_masks(time_limit) if adapter.action_mask else np.ones(shape, bool)
+        self._set_up(adapter.functions, adapter.states, adapter.actions, allowed, time_limit, False)
+        self._limited = adapter.with_limits().functions
         self._observe = adapter.observe
+
+    def _functions_within(self, limit: int | None) -> Functions | Derived:
+        return self._limited if limit is not None and limit <= (self.time_limit or 0) else self._functions
 
     def _fixed_start_reason(self) -> str | None:
         if self._functions.reset_to is None:

@@ -9,13 +9,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs import _native
-from mcrs.arguments import Flags, Floats, Ints, flags, floats, frozen, integers, starts_with, table_size
+from mcrs.arguments import (
+    DEFAULT,
+    MAX_SIZE,
+    Default,
+    Flags,
+    Floats,
+    Ints,
+    flags,
+    floats,
+    frozen,
+    integers,
+    starts_with,
+    table_size,
+)
 from mcrs.errors import Labelling, NonTerminatingError
 from mcrs.labels import Labels, as_labels, locate, plain
 from mcrs.sources.environment import Environment, LabelsLike
+from mcrs.table import allowed_mask
+from mcrs.verdict import ModelSpread
 
 if TYPE_CHECKING:
     from mcrs.policy import Policy
+
+LEAST_BUDGET, STEPS_AN_OUTCOME = 1 << 21, 64  # for the variance of returns, in outcomes examined
+SPREADS_KEPT = 8
 
 
 class Outcomes(NamedTuple):
@@ -27,6 +45,14 @@ class Outcomes(NamedTuple):
     probability: Floats
     reward: Floats
     terminated: Flags
+
+
+class Returns(NamedTuple):
+    target: _native.Policy
+    behavior: _native.Policy
+    gamma: float
+    limit: int | None
+    by_pair: bool
 
 
 class MDP(Environment):
@@ -54,11 +80,12 @@ class MDP(Environment):
         table_size(*shape)
         if 0 in shape or len(outcomes.state) == 0:
             raise ValueError("a model needs at least one state, action and outcome")
-        mask = None if allowed is None else flags("allowed", allowed, shape).ravel()
+        mask = None if allowed is None else allowed_mask(allowed, states, actions).ravel()
         with Labelling(states, actions):
             self._model = _native.Model(outcomes, *shape, mask)
         super().__init__(states, actions, self._model.allowed().reshape(shape), time_limit)
         self._is_one_signed = self._model.is_one_signed()
+        self._spreads: dict[tuple[object, ...], ModelSpread] = {}
         self._first = self._start_from(start)
         if self._first.by_pair:
             raise ValueError(f"a model's start is a state, or a distribution of shape ({len(states)},)")
@@ -106,7 +133,7 @@ class MDP(Environment):
                 state_labels = range(int(max(outcomes.state.max(initial=0), outcomes.next_state.max(initial=0))) + 1)
         if action_labels is None:
             action_labels = range(int(outcomes.action.max(initial=0)) + 1 if mask is None else mask.shape[1])
-        return cls(outcomes, start, state_labels, action_labels, mask, time_limit)
+        return cls(outcomes, start, state_labels, action_labels, allowed, time_limit)
 
     @classmethod
     def from_arrays(
@@ -116,7 +143,7 @@ class MDP(Environment):
         *,
         start: Any,
         terminal: Any = (),
-        layout: str = "state-first",
+        layout: str | Default = DEFAULT,
         time_limit: int | None = None,
         allowed: ArrayLike | None = None,
         states: LabelsLike = None,
@@ -127,6 +154,9 @@ class MDP(Environment):
         `layout="action-first"` takes (A, S, S). Either may also be a list of sparse matrices, and
         state-first one sparse (S·A, S) matrix. `rewards` is (S, A) in both layouts, or shaped like
         `transitions`. Episodes end on entering a `terminal` state (labels, or a mask), whose own rows are ignored.
+        They also end in a state that no action leaves and where nothing is earned.
+
+        `layout` is "state-first" if left out. With as many actions as states, only you can say, so it is needed.
         """
         from mcrs.sources.arrays import read_arrays
 
@@ -147,8 +177,7 @@ class MDP(Environment):
         start[self._first.cells] = self._first.probabilities
         return frozen(start)
 
-    @property
-    def _world(self) -> _native.Model:
+    def _world(self, limit: int | None) -> _native.Model:
         return self._model
 
     @cached_property
@@ -156,6 +185,11 @@ class MDP(Environment):
         live = np.zeros(self.n_states, bool)
         live[self._model.reachable(None, self._first)] = True
         return live
+
+    @cached_property
+    def _doomed(self) -> Flags:
+        """The states from which no policy is sure to end."""
+        return (self._model.ending_actions(np.where(self.allowed, 0.0, np.inf).ravel()) < 0) & self._acts
 
     @cached_property
     def _digest(self) -> int:
@@ -175,9 +209,61 @@ class MDP(Environment):
         if trap is not None and gamma == 1:
             raise NonTerminatingError(
                 f"{self._labelling.place(trap)}: {name} can reach this state and never end from it, so with gamma=1 "
-                "its return has no value. Use gamma < 1, soften the policy, or ask policy_value with a time_limit"
+                "its return has no value. Use gamma < 1, soften the policy, or ask policy_value with a time_limit. If "
+                "episodes end in this state, mark it as terminal"
             )
         return trap is not None
+
+    def _spread(
+        self, target: Policy, behavior: Policy, gamma: float, limit: int | None, *, by_pair: bool, steps: int
+    ) -> ModelSpread:
+        """What the model knows of the returns from each state or pair, at a small share of the cost of `steps`."""
+        budget = max(LEAST_BUDGET, 1 << (steps // STEPS_AN_OUTCOME).bit_length())
+        key = target._digest, behavior._digest, gamma, limit, by_pair, budget
+        if (known := self._spreads.get(key)) is None:
+            moments = self._model.return_moments(Returns(target._table, behavior._table, gamma, limit, by_pair), budget)
+            mean = variance = None
+            if moments is not None:
+                mean, variance = moments.reshape(-1, 2).T.copy().reshape(2, *self.allowed.shape[: 1 + by_pair])
+            least, most = self._model.reward_range(target._table)
+            if len(self._spreads) >= SPREADS_KEPT:
+                self._spreads.clear()
+            known = self._spreads[key] = ModelSpread(mean, variance, most - least)
+        return known
+
+    def _episode_spread(
+        self, target: Policy, behavior: Policy, gamma: float, limit: int | None, start: _native.Start, steps: int
+    ) -> ModelSpread:
+        """The same, for the return of a whole episode."""
+        known = self._spread(target, behavior, gamma, limit, by_pair=start.by_pair, steps=steps)
+        if known.mean is None or known.variance is None:
+            return known
+        cells, chances = start.cells, start.probabilities
+        means, variances = known.mean.ravel()[cells], known.variance.ravel()[cells]
+        mean = chances @ means
+        return ModelSpread(np.array(mean), np.array(chances @ (variances + (means - mean) ** 2)), known.reward_span)
+
+    def with_clock(self, time_limit: int | None = None) -> MDP:
+        """The model whose states are `(step, state)`, with steps from 0, and in which the time limit is a real ending.
+
+        Its policies can act on the time that is left, so `exact.solve` gives the best one within the limit.
+        """
+        limit = self._clock_limit(time_limit)
+        state, action, next_state, probability, reward, terminated = self.outcomes
+        if limit * len(state) > MAX_SIZE:
+            raise ValueError(f"with a clock there would be {limit * len(state):,} outcomes: the limit is {MAX_SIZE:,}")
+        step, size = np.arange(limit)[:, None], self.n_states
+        columns = (
+            step * size + state,
+            action,
+            np.minimum(step + 1, limit - 1) * size + next_state,
+            probability,
+            reward,
+            terminated | (step == limit - 1),
+        )
+        outcomes = Outcomes(*(np.broadcast_to(column, (limit, len(state))).ravel() for column in columns))
+        start, allowed = np.pad(self.start, (0, (limit - 1) * size)), np.tile(self.allowed, (limit, 1))
+        return MDP(outcomes, start, self._clocked_states(limit), self.actions, allowed, None)
 
 
 def _labels(name: str, given: LabelsLike, *columns: Any) -> Labels | None:

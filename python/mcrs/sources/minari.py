@@ -45,6 +45,7 @@ def read_minari(dataset: Any, behavior_prob: Any) -> Episodes:
     elif isinstance(behavior_prob, numbers.Real):
         columns["behavior_prob"] = np.full(len(columns["reward"]), number("behavior_prob", behavior_prob))
     fields = Episodes.from_frame(columns).__getstate__() | {
+        "_reading": None,
         "state": np.concatenate([codes[:-1] for codes in visited]),
         "action": np.concatenate([_codes(episode.actions, actions, episode.id) for episode in episodes]),
         "last_state": np.array([codes[-1] for codes in visited]),

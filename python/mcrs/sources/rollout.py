@@ -44,7 +44,7 @@ def rollout(
     env = as_environment(env)
     episodes, player = whole("episodes", episodes), as_policy(policy, env)
     play = timed_play(env, player, env._start(start, first_action, exploring_starts), time_limit, max_steps)
-    with Run(threads, executor, progress, parallel=env._is_parallel) as run:
+    with env._run(threads, executor, progress) as run:
         run.total = episodes
         return record(env, player, play, episodes, draw_seed(rng), new_counts(), run)
 
@@ -76,7 +76,7 @@ def record(env: Environment, policy: Policy, play: Play, episodes: int, seed: in
         behavior_prob = np.empty(offsets[-1])
         for first in range(0, len(behavior_prob), BLOCK):  # or the indices would take more memory than the column
             rows = slice(first, first + BLOCK)
-            behavior_prob[rows] = policy.probabilities.take(pairs(rows))
+            behavior_prob[rows] = policy._probabilities.take(pairs(rows))
         if play.start is not None and play.start.by_pair:
             cells, probabilities = play.start.cells, play.start.probabilities
             states = np.unique(cells // env.n_actions, return_inverse=True)[1]

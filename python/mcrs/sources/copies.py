@@ -1,0 +1,124 @@
+"""Copies of a Gymnasium environment that play as the original does, and draw nothing on screen."""
+
+import contextlib
+import copy
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mcrs.sources import parameters
+
+REPLAY_STEPS, REPLAY_EPISODE = 300, 50
+PLAIN = (bool, int, float, str, tuple, list, dict, np.ndarray, np.generic)
+USE_A_FACTORY = "Pass a function that makes the environment, as in from_gymnasium(lambda: make_env())"
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers from the outside in, and then the environment itself."""
+    while env is not env.unwrapped:
+        yield env
+        env = env.env
+    yield env
+
+
+def without_rendering(env: Any) -> Any:
+    """Takes out the wrappers that render, in place."""
+    from gymnasium import wrappers
+
+    kinds = wrappers.RecordVideo, wrappers.HumanRendering, wrappers.RenderCollection
+    kept = [layer for layer in layers(env) if not isinstance(layer, kinds)]
+    for outer, inner in itertools.pairwise(kept):
+        outer.env = inner
+    if kept[-1].render_mode is not None:
+        kept[-1].render_mode = None
+    return kept[0]
+
+
+@contextlib.contextmanager
+def borrowed(env: Any) -> Iterator[Any]:
+    """The user's own environment, without rendering. Its attributes are put back afterwards."""
+    before = [(layer, dict(vars(layer))) for layer in layers(env)]
+    try:
+        yield without_rendering(env)
+    finally:
+        for layer, attributes in before:
+            vars(layer).clear()
+            vars(layer).update(attributes)
+
+
+class Copier:
+    """Makes copies of an environment as it is now."""
+
+    def __init__(self, env: Any) -> None:
+        from gymnasium.utils import EzPickle
+
+        with borrowed(env) as original:
+            inner = original.unwrapped
+            # EzPickle makes the environment afresh, and so forgets what has been set since.
+            own = vars(inner) if isinstance(inner, EzPickle) else {}
+            settings = {name: it for name, it in own.items() if isinstance(it, PLAIN) and name[0] != "_"}
+            self._settings = {
+                name: it for name, it in settings.items() if not isinstance(it, (list, dict)) or _is_data(it)
+            }
+            try:
+                self._template, self._settings = copy.deepcopy((original, self._settings))
+            except Exception as error:
+                raise ValueError(f"mcrs cannot copy this environment ({error}). {USE_A_FACTORY}") from error
+            # The copy goes first, as anything that it reads from the original is then out of date.
+            copied, played = replay(self()), replay(original)
+            if copied != played and played == replay(original):
+                raise ValueError(
+                    "a copy of this environment does not play as the original does, and mcrs plays copies. Does a "
+                    f"wrapper's function refer to the original? {USE_A_FACTORY}"
+                )
+
+    def __call__(self) -> Any:
+        env, settings = copy.deepcopy((self._template, self._settings))
+        vars(env.unwrapped).update(settings)
+        return env
+
+
+def _is_data(container: Any) -> bool:
+    items = container.values() if isinstance(container, dict) else container
+    return all(_is_data(it) if isinstance(it, (list, dict)) else isinstance(it, PLAIN) for it in items)
+
+
+def made(make: Callable[[], Any], *, lift_limits: bool) -> Any:
+    from gymnasium.wrappers import TimeLimit
+
+    env = without_rendering(make())
+    for layer in layers(env):
+        if lift_limits and isinstance(layer, TimeLimit):
+            layer._max_episode_steps = sys.maxsize
+    return env
+
+
+def seeded_reset(env: Any, seed: int) -> Any:
+    """Environments and wrappers may sample from their spaces too. Those can be the class's, so each is copied."""
+    for number, layer in enumerate(layers(env)):
+        for place, name in enumerate(("action_space", "observation_space")):
+            if layer is env.unwrapped or getattr(layer, f"_{name}", None) is not None:
+                space = getattr(layer, name)
+                space = copy.deepcopy(space) if hasattr(space, "spaces") else copy.copy(space)
+                space.seed((seed + 1 + 2 * number + place) % 2**63)
+                with contextlib.suppress(AttributeError):  # a property
+                    setattr(layer, name, space)
+    return env.reset(seed=seed)
+
+
+def replay(env: Any) -> int:
+    """A digest of some play from a fixed seed, with actions that any mask allows."""
+    rng, space, (observation, info) = np.random.default_rng(0), env.action_space, seeded_reset(env, 0)
+    record, length = [parameters.digest(observation)], 0
+    for _ in range(REPLAY_STEPS):
+        mask = np.asarray(info.get("action_mask", np.ones(space.n)), bool)
+        action = rng.choice(np.flatnonzero(mask | ~mask.any()))
+        observation, reward, terminated, truncated, info = env.step(int(space.start + action))
+        record.append(parameters.digest((observation, float(reward), bool(terminated), bool(truncated))))
+        length += 1
+        if terminated or truncated or length == REPLAY_EPISODE:
+            (observation, info), length = env.reset(), 0
+    return parameters.digest(record)

@@ -1,0 +1,167 @@
+"""Checks that the parts of a log make one log, and joins the episodes that lie across them."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcrs.arguments import Flags, Hashes, Ints
+from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, LabelIndex, Names, hashes, in_order, plain, spelling
+from mcrs.origin import COINCIDENCE, Fingerprints
+from mcrs.sources.episodes import Episodes, Reading, as_log
+
+SAMPLED = 1024  # episodes of each part, to see whether it repeats another
+
+
+class Ends(NamedTuple):
+    """What a part shows of where its episodes begin and end."""
+
+    ids: NDArray[Any]
+    truncated: Flags
+    reading: Reading
+
+
+class Partition:
+    def __init__(self) -> None:
+        self._ends: list[Ends] = []
+        self._samples: list[Fingerprints] = []
+        self._places: dict[object, list[Ints]] = {}
+        self._spellings: dict[tuple[str, str], Hashable] = {}
+
+    def add(self, part: Episodes) -> None:
+        self._ends += _ends([part])
+        self._places.setdefault(part._family, []).append(part._places)
+        chosen = np.argpartition(hashes(part.ids), SAMPLED)[:SAMPLED] if len(part) > SAMPLED else None
+        self._samples.append((part if chosen is None else part._rows_of(chosen, part.lengths[chosen]))._fingerprints)
+        for role, labels in (("state", part.states), ("action", part.actions)):
+            for label in labels if isinstance(labels, Names) and not part._has_exact_labels else ():
+                if (other := self._spellings.setdefault((role, spelling(label)), label)) != label:
+                    raise ValueError(
+                        f"one part has the {role} {other!r} and another {label!r}. Spell them alike or, if they are "
+                        "really two, read the parts with exact_labels=True"
+                    )
+
+    def check(self) -> None:
+        if len(self._samples) < 2:
+            return
+        self.check_repeats()
+        pieces, continues = _continuations(self._ends)
+        if continues.any():
+            raise ValueError(
+                f"episode {_id(self._ends, pieces[continues.argmax()])!r} lies in more than one part. Each part must "
+                "hold whole episodes, unless the source is a list of the parts, which are then joined"
+            )
+
+    def check_repeats(self) -> None:
+        if self._has_repeats():
+            raise ValueError("some episodes are in more than one part of the source, and would count twice")
+
+    def _has_repeats(self) -> bool:
+        for selections in self._places.values():
+            if len(selections) > 1:
+                distinct = [np.unique(places) for places in selections]
+                if len(np.unique(np.concatenate(distinct))) < sum(map(len, distinct)):
+                    return True
+        # New episodes may have old ids. But if all those of a part with old ids have the old steps too, they are old.
+        ids, contents = (np.concatenate(column) for column in zip(*self._samples, strict=True))
+        part = np.repeat(np.arange(len(self._samples)), [len(sample.ids) for sample in self._samples])
+        (first_of_id, namesakes), (first_of_both, _), (_, alike) = map(_groups, (ids, ids ^ contents, contents))
+        is_shared, is_repeated = part[first_of_id] < part, part[first_of_both] < part
+        chances = np.log(((namesakes - 1) * alike / len(ids)).clip(1e-300, 1)) * is_shared
+        is_unlikely = np.bincount(part, chances) < math.log(COINCIDENCE / len(self._samples) ** 2)
+        return bool((is_unlikely & (np.bincount(part, is_shared > is_repeated) == 0)).any())
+
+
+def _groups(keys: Hashes) -> tuple[Ints, Ints]:
+    """For each key, where it first stands, and how many times."""
+    _, first, which, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    return first[which], counts[which]
+
+
+def _ends(logs: Sequence[Episodes]) -> list[Ends]:
+    return [Ends(log.ids, log.truncated, log._reading) for log in logs if log._reading and log._reading.has_ids]
+
+
+def _id(ends: list[Ends], piece: int) -> Any:
+    return [plain(it) for part in ends for it in part.ids][piece]
+
+
+def _continuations(ends: list[Ends]) -> tuple[Ints, Flags]:
+    """The pieces of episodes in order of id and step, and whether each continues the one before it.
+
+    Pieces with one id are separate episodes if the first has ended, if their steps start alike, or if their parts
+    number episodes alike.
+    """
+    keys = np.concatenate([np.empty(0, np.uint64), *(hashes(part.ids) for part in ends)])
+    if (np.diff(np.sort(keys)) != 0).all():
+        return np.empty(0, np.int64), np.empty(0, bool)
+    part = np.repeat(np.arange(len(ends)), [len(it.ids) for it in ends])
+    spans = [it.reading.steps for it in ends if it.reading.steps is not None]
+    has_steps = len(spans) == len(ends) and len({span.dtype.kind in "mM" for span in spans}) == 1
+    first, last = np.concatenate(spans).T if has_steps else (part, part)
+    pieces = np.lexsort((part, first, keys))
+    before, after = pieces[:-1], pieces[1:]
+    is_open = (keys[before] == keys[after]) & ~np.concatenate([it.reading.is_flagged for it in ends])[before]
+
+    # Two parts number their episodes alike if each shared id has the same place in both.
+    place = np.arange(len(keys)) - np.searchsorted(part, part)
+    _, couple = np.unique(part[before] * len(ends) + part[after], return_inverse=True)
+    is_namesake = keys[before] == keys[after]
+    is_renumbered = (np.bincount(couple, is_namesake & (place[before] != place[after])) == 0)[couple]
+    if not has_steps:
+        is_lone = (np.bincount(couple, is_namesake) == 1)[couple] & (part[after] == part[before] + 1)
+        is_open &= ~is_renumbered
+        continues = is_open & (is_lone | np.concatenate([it.truncated for it in ends])[before])
+    elif (
+        first.dtype.kind in "iu" and (first[after] == last[before] + 1)[is_open & (first[after] > first[before])].all()
+    ):
+        continues = is_open = is_open & (first[after] > first[before])
+    else:
+        is_open &= (first[after] > first[before]) & ~(is_renumbered & (first[after] <= last[before]))
+        is_counted = first.dtype.kind in "iu" and first.min() in (0, 1)
+        continues = is_open & (first[after] > last[before]) & ~is_renumbered & (not is_counted)
+    if (unclear := is_open & ~continues).any():
+        raise ValueError(
+            f"episode {_id(ends, after[unclear.argmax()])!r} is in more than one part, and its steps do not show "
+            "whether those are pieces of one episode. Put all the rows of an episode in one part, and give each "
+            "episode an id of its own"
+        )
+    return pieces, np.concatenate([[False], continues])
+
+
+def rejoined(source: object) -> object:
+    """A list of parts as one log, if episodes lie across them. Any other source stays as it is."""
+    if not isinstance(source, (list, tuple)):
+        return source
+    logs = [as_log(part) for part in source]
+    pieces, continues = _continuations(_ends(logs))
+    if not continues.any() or len(_ends(logs)) < len(logs):
+        return logs
+    partition = Partition()
+    for log in logs:
+        partition.add(log)
+    partition.check_repeats()
+    whole = _concatenated(logs)
+    # Episodes stay in the order of their first pieces.
+    heads = pieces[np.flatnonzero(~continues)[np.cumsum(~continues) - 1]]
+    order = np.argsort(heads, kind="stable")
+    pieces, starts = pieces[order], np.flatnonzero(~continues[order])
+    fields, ends = whole._rows_of(pieces, whole.lengths[pieces]).__getstate__(), np.append(starts[1:], len(pieces))
+    fields |= {name: fields[name][ends - 1] for name in Episodes._BY_EPISODE}
+    return Episodes._of(**fields | {"offsets": fields["offsets"][np.append(0, ends)]})
+
+
+def _concatenated(logs: list[Episodes]) -> Episodes:
+    states, actions = LabelIndex(logs[0].states), LabelIndex(logs[0].actions)
+    for log in logs:
+        states.add(log.states), actions.add(log.actions)
+    labels = in_order(states.labels, SPARE_STATES), in_order(actions.labels, SPARE_ACTIONS)
+    logs = [log._recoded(*labels) for log in logs]
+    columns = {name: [getattr(log, name) for log in logs] for name in (*Episodes._BY_STEP, *Episodes._BY_EPISODE)}
+    fields = {name: np.concatenate(each) for name, each in columns.items() if all(it is not None for it in each)}
+    names = [name for name in logs[0].extra if all(name in log.extra for log in logs)]
+    extra = {name: np.concatenate([log.extra[name] for log in logs]) for name in names}
+    offsets = np.concatenate([[0], *(log.lengths for log in logs)]).cumsum()
+    return Episodes._of(**fields, offsets=offsets, extra=extra, states=labels[0], actions=labels[1])

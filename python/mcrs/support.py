@@ -1,0 +1,170 @@
+"""What a log itself shows of its behaviour policy: actions that it never takes, probabilities that cannot be right,
+and the largest ratio."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrs.arguments import Flags, Floats
+from mcrs.errors import Labelling
+from mcrs.labels import Labels
+from mcrs.sources.episodes import Propensities
+from mcrs.table import GrowingTable
+from mcrs.verdict import ROUNDING
+from mcrs.weighting import Weighted, by_row, sums_under_target
+
+SURELY_SEEN = 12  # an action expected this many times is missing by a chance of 6e-6
+CLEARLY_WANTED = 5  # steps
+CONTRADICTION = 4.5  # standard errors
+ROUNDED = 1e-3  # by which probabilities may be too small, having been written to few digits
+
+
+class Gaps(NamedTuple):
+    """From each row on, the probability that the target comes to take an action that the log cannot show."""
+
+    unsupported: Floats
+    unseen: Floats
+    """As in `verdict.Basis`."""
+    example: str
+    is_declared: bool
+    """Whether by the behaviour policy that the user gave, so that even the least is no matter of rounding."""
+
+
+def find_gaps(found: Weighted) -> Gaps | None:
+    log, behavior = found.log, found.behavior
+    if found.ratios.behavior is None:
+        return None
+    is_estimated = behavior is not None and behavior._origin.is_estimated
+    shares = np.zeros((2, 0))
+    if found.target is not None:
+        never, unseen = _missing_pairs(found)
+        masses = found.target._probabilities * np.stack([never, unseen])
+        by_state = masses.sum(axis=2)
+        by_state[0] += found.undefined
+        if by_state.max() > ROUNDING:
+            shares = np.where(by_state > ROUNDING, by_state, 0)[:, log._logged.state]
+    if not is_estimated or found.target is None:
+        shares = _with_certain_rows(found, shares, is_estimated)
+    if not shares.size:
+        return None
+    onward = [sums_under_target(found, it) if it.any() else it for it in shares]
+    row = int(np.argmax(shares[0 if shares[0].any() else 1]))
+    return Gaps(onward[0], onward[1], _example(found, row), behavior is not None and not is_estimated)
+
+
+def _missing_pairs(found: Weighted) -> tuple[Flags, Flags]:
+    """The pairs that the behaviour policy never takes, and those that it is only estimated never to."""
+    log, behavior = found.log, found.behavior
+    assert found.target is not None
+    if behavior is not None and not behavior._origin.is_estimated:
+        never = (behavior._probabilities == 0) & log._live[:, None]
+        return never, np.zeros_like(never)
+    counts = log._pair_counts if behavior is not None else log._propensities.rows
+    visits = counts.sum(axis=1, keepdims=True)
+    is_wanted = visits * found.target._probabilities >= CLEARLY_WANTED
+    if behavior is not None:
+        missing = (behavior._probabilities == 0) & (visits > 0)
+        never = missing & is_wanted & (visits >= SURELY_SEEN * max(int(np.count_nonzero(counts.any(axis=0))), 2))
+        return never, missing & ~never
+    logged = log._propensities
+    never = is_wanted & (visits >= SURELY_SEEN * logged.greatest_inverse.max())
+    if logged.depend_on_pair_alone:
+        never |= logged.greatest.sum(axis=1, keepdims=True) >= 1 - ROUNDING
+    return never & (counts == 0), np.zeros_like(never)
+
+
+def _with_certain_rows(found: Weighted, shares: Floats, is_estimated: bool) -> Floats:
+    """An action that was taken with probability 1 shows that no other could be."""
+    log = found.log
+    if not (log._has_certain_actions if found.behavior is None else found.target is None):
+        return shares
+    others = np.where(by_row(found.ratios.behavior, log) >= 1 - 1e-12, 1 - by_row(found.ratios.target, log), 0)
+    others[others <= ROUNDING] = 0
+    if not others.any():
+        return shares
+    is_sure = log._pair_counts.sum(axis=1)[log._logged.state] >= 2 * SURELY_SEEN if is_estimated else True
+    more = np.stack([others * is_sure, others * np.logical_not(is_sure)])
+    return np.maximum(shares, more) if shares.size else more
+
+
+def _example(found: Weighted, row: int) -> str:
+    log, state = found.log, int(found.log._logged.state[row])
+    if found.undefined[state]:
+        return f"the policy has no rule for {log._labelling.place(state)}"
+    if found.target is not None:
+        masses = found.target._probabilities[state] * np.logical_or(*_missing_pairs(found))[state]
+        if masses.any():
+            place = log._labelling.place(state, int(masses.argmax()))
+            return f"in {place}, the target policy takes this action, but the behaviour policy never does"
+    return (
+        f"at {log._where(row)}, the logged action had probability 1, so the behaviour policy never takes the target's"
+    )
+
+
+class BehaviorRecord:
+    """The probabilities of each pair under the behaviour policy and the target, over all the parts of a log."""
+
+    def __init__(self) -> None:
+        self._pairs = GrowingTable(_merged)
+        self._knows_all = True
+        """Whether all that a bound on the ratios needs has been there."""
+
+    def read(self, found: Weighted) -> None:
+        log, behavior, target = found.log, found.behavior, found.target
+        self._knows_all &= target is not None and not (behavior and behavior._origin.is_estimated)
+        if log.action is None or found.ratios.behavior is None:
+            return
+        logged = log._propensities if behavior is None else Propensities.of(log._pair_counts, behavior._probabilities)
+        wanted = np.zeros(logged.rows.shape) if target is None else target._probabilities * log._live[:, None]
+        wanted[found.deferred] = logged.greatest[found.deferred]
+        self._pairs.add(np.stack([*logged, wanted], axis=-1), [log.states, log.actions])
+
+    def _totals(self) -> tuple[Propensities, Floats, list[Labels]] | None:
+        if (table := self._pairs.table) is None:
+            return None
+        *logged, wanted = np.moveaxis(table.values, -1, 0)
+        return Propensities(*logged), wanted, list(table.labels)
+
+    def contradiction(self) -> str | None:
+        """Over the rows that took an action, Σ 1/b is expected to be at most the rows that might have."""
+        if (totals := self._totals()) is None:
+            return None
+        logged, _, (states, actions) = totals
+        by_pair = np.stack([logged.rows, logged.inverses, logged.squared_inverses])
+        for rows, sums, squares in (by_pair, by_pair.sum(axis=1, keepdims=True)):
+            visits = rows.sum(axis=1, keepdims=True)
+            with np.errstate(invalid="ignore"):
+                wrong = sums - (1 + ROUNDED) * visits > CONTRADICTION * np.sqrt(np.abs(squares - sums))
+            if wrong.any():
+                state, action = np.argwhere(wrong)[0]
+                place = (
+                    Labelling(states, actions).place(state, action) if len(rows) > 1 else f"action {actions[action]!r}"
+                )
+                return (
+                    f"the behaviour probabilities cannot be right: {place} was taken in "
+                    f"{rows[state, action] / visits[state, 0]:.1%} of {visits[state, 0]:,.0f} steps, with a "
+                    f"probability of about {rows[state, action] / sums[state, action]:.3g}"
+                )
+        return None
+
+    def ratio_bound(self) -> float:
+        """The largest ratio that any action can have, if the behaviour policy depends on the state alone. The actions
+        that it is not known to take in a state then count as one, with the probability that is left over."""
+        totals = self._totals() if self._knows_all else None
+        if totals is None or not totals[0].depend_on_pair_alone:
+            return math.inf
+        is_live = totals[0].rows.any(axis=1)
+        behavior, target = totals[0].greatest[is_live], totals[1][is_live]
+        left, wanted = 1 - behavior.sum(axis=1), (target * (behavior == 0)).sum(axis=1)
+        if (left < -ROUNDING).any() or (left[wanted > 0] < ROUNDING).any():
+            return math.inf
+        seen = (target / np.where(behavior > 0, behavior, np.inf)).max()
+        return float(max(seen, (wanted / left.clip(ROUNDING)).max()))
+
+
+def _merged(first: Floats, second: Floats) -> Floats:
+    """The first three fields are sums, and the others maxima."""
+    return np.concatenate([first[..., :3] + second[..., :3], np.maximum(first[..., 3:], second[..., 3:])], axis=-1)

@@ -30,6 +30,7 @@ def samples():
         "labelled episodes": mcrs.Episodes.from_frame(rows, extra="cost"),
         "state values": mcrs.state_values(env, uniform, episodes=50, rng=0),
         "action values": mcrs.action_values(log, target, estimator="pdis"),
+        "values with gaps": mcrs.state_values(log, target, behavior=mcrs.Policy.estimate(log)),
         "estimate": mcrs.policy_value(log, target),
         "simulated estimate": mcrs.policy_value(env, target, episodes=50, rng=0),
         "comparison": mcrs.compare(log, {"new": target}),

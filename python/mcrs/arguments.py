@@ -4,8 +4,8 @@ import enum
 import math
 import numbers
 import reprlib
-from collections.abc import Collection
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Collection, Iterable
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,7 @@ def whole(name: str, value: object, low: int = 1, high: int = MAX_EPISODES) -> i
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]") -> float:
     """A finite float in a range, whose `ends` are closed or open as in "(]"."""
-    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
+    if type(value) is not float and (isinstance(value, (bool, np.timedelta64)) or not isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {shown(value)}")
     assert isinstance(value, (float, numbers.Real))
     result = float(value) if -1e308 < value < 1e308 else math.nan  # type: ignore[operator]
@@ -83,6 +83,16 @@ def table_size(n_states: int, n_actions: int) -> None:
             f"{n_states:,} states and {n_actions:,} actions make a table of {n_states * n_actions:,} cells, "
             f"and the limit is {MAX_SIZE:,}"
         )
+
+
+def is_several(value: object) -> TypeGuard[Iterable[Any]]:
+    """Text is one thing, and so is an array with no axes."""
+    return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) != 0
+
+
+def as_list(value: object) -> list[Any]:
+    """Of one thing, or several."""
+    return list(value) if is_several(value) else [value]
 
 
 def starts_with(column: Any, kinds: type | tuple[type, ...]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrs import _native
-from mcrs.arguments import Flags, Hashes, Ints, shown
+from mcrs.arguments import Flags, Hashes, Ints, is_several, shown
 
 SPARE_STATES, SPARE_ACTIONS = 1024, 32
 
@@ -64,7 +64,7 @@ class Space(Protocol):
 def as_labels(name: str, labels: Iterable[Hashable] | None, size: int | None = None) -> Labels:
     if labels is None:
         return range(size or 0)
-    if isinstance(labels, (str, set, frozenset)) or not isinstance(labels, Iterable):
+    if isinstance(labels, (set, frozenset)) or not is_several(labels):
         raise TypeError(f"{name} must be a sequence of labels, not {shown(labels)}")
     if size is not None and isinstance(labels, Sequence) and len(labels) != size:
         raise ValueError(f"{name} has {len(labels):,} labels, but there are {size:,} {name}")
@@ -86,6 +86,8 @@ def as_labels(name: str, labels: Iterable[Hashable] | None, size: int | None = N
 
 def plain(value: Any) -> Any:
     """A label for `value`: NumPy scalars become Python's, and arrays, lists and dicts become tuples."""
+    if type(value) in (str, int):
+        return value
     if isinstance(value, (np.datetime64, np.timedelta64)):  # whose `tolist` can be a count of nanoseconds
         micro = value.astype(f"{value.dtype.kind}8[us]")
         return micro.item() if micro == value and not isinstance(micro.item(), int) else value
@@ -105,8 +107,14 @@ def spelling(label: Hashable) -> str:
 
 def order(label: Hashable) -> tuple[Any, ...]:
     """Sorts labels of any kinds, with "s2" before "s10"."""
+    if isinstance(label, str):
+        return 1, len(label), label
     if isinstance(label, tuple):
         return 2, tuple(map(order, label))
+    if hasattr(label, "left") and hasattr(label, "right"):  # a bin of pandas' `cut`
+        return order((label.left, label.right))
+    if isinstance(label, datetime.date):
+        return 1, 0, str(label)
     if isinstance(label, datetime.timedelta):
         return 0, label.total_seconds()
     is_number = isinstance(label, numbers.Number) and not isinstance(label, (complex, np.timedelta64))
@@ -132,10 +140,12 @@ def hashes(labels: Labels | NDArray[Any]) -> Hashes:
     if isinstance(labels, range):
         labels = np.arange(len(labels))
     elif not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iu":
-        listed = labels.tolist() if isinstance(labels, np.ndarray) and labels.dtype.kind == "O" else map(plain, labels)
-        own = [tuple(label) if isinstance(label, tuple) else label for label in listed]
+        is_objects = isinstance(labels, np.ndarray) and labels.dtype.kind == "O"
+        own = list(labels if is_objects or isinstance(labels, Names) else map(plain, labels))
+        if set(map(type, own)) == {str}:
+            return _native.text_digests(own)
         whole = [place for place, label in enumerate(own) if type(label) is int and abs(label) < 2**63]
-        digests = _native.text_digests([ascii(str(label)) for label in own])
+        digests = _native.text_digests([str(tuple(it) if isinstance(it, tuple) else it) for it in own])
         digests[whole] = hashes(np.array([own[place] for place in whole], np.int64))
         return digests
     mixed = (labels.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -144,7 +154,7 @@ def hashes(labels: Labels | NDArray[Any]) -> Hashes:
 
 def find(labels: Labels, label: Any) -> int | None:
     if isinstance(labels, range):
-        is_number = isinstance(label, (numbers.Real, np.bool_))
+        is_number = isinstance(label, (numbers.Real, np.bool_)) and not isinstance(label, np.timedelta64)
         return int(label) if is_number and 0 <= label < len(labels) and label % 1 == 0 else None
     try:
         return labels.places.get(label)

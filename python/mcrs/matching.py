@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mcrs.arguments import Floats, floats, integers, shown, starts_with, table_size
+from mcrs.arguments import Floats, floats, integers, is_several, shown, starts_with, table_size
 from mcrs.errors import Labelling, SupportError
 from mcrs.labels import (
     Labels,
@@ -123,7 +123,7 @@ def _from_rule(rule: Callable[[Any], Any], space: Space, name: str) -> Policy:
             continue
         if isinstance(answer, Mapping):
             entries += [(state, place(action, state), probability) for action, probability in answer.items()]
-        elif isinstance(answer, (list, tuple, np.ndarray)) and np.ndim(answer) and not _is_action(answer, actions):
+        elif isinstance(answer, (list, tuple, np.ndarray)) and is_several(answer) and not _is_action(answer, actions):
             size = len(actions) if space._ordered else None
             row = floats(f"the probabilities of {name} in state {space.states[state]!r}", answer, (size,))
             if not space._ordered and not (isinstance(actions, range) or actions.has_integers):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from mcrs import verdict
 from mcrs.keywords import Keywords
 from mcrs.origin import origin_of
@@ -35,7 +33,7 @@ class Scrutiny:
             self._deferred_steps += int(log._pair_counts[found.deferred].sum())
         gaps = None if self._is_played else find_gaps(found)
         if gaps is not None:
-            unsupported, unseen = (float(np.sum(it[log.offsets[:-1]])) for it in gaps[:2])
+            unsupported, unseen = (0.0 if it is None else float(it[log.offsets[:-1]].sum()) for it in gaps[:2])
             if not self._gap or unsupported > self._unsupported == 0:
                 self._gap = gaps.example
             self._unsupported, self._unseen = self._unsupported + unsupported, self._unseen + unseen

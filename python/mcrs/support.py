@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcrs import _native
 from mcrs.arguments import Flags, Floats
 from mcrs.errors import Labelling
 from mcrs.labels import Labels
 from mcrs.sources.episodes import Propensities
 from mcrs.table import GrowingTable
 from mcrs.verdict import ROUNDING
-from mcrs.weighting import Weighted, by_row, sums_under_target
+from mcrs.weighting import Weighted, by_row
 
 SURELY_SEEN = 12  # an action expected this many times is missing by a chance of 6e-6
 CLEARLY_WANTED = 5  # steps
@@ -25,9 +26,9 @@ ROUNDED = 1e-3  # by which probabilities may be too small, having been written t
 class Gaps(NamedTuple):
     """From each row on, the probability that the target comes to take an action that the log cannot show."""
 
-    unsupported: Floats
-    unseen: Floats
-    """As in `verdict.Basis`."""
+    unsupported: Floats | None
+    unseen: Floats | None
+    """As in `verdict.Basis`, or `None` where there are none."""
     example: str
     is_declared: bool
     """Whether by the behaviour policy that the user gave, so that even the least is no matter of rounding."""
@@ -38,21 +39,30 @@ def find_gaps(found: Weighted) -> Gaps | None:
     if found.ratios.behavior is None:
         return None
     is_estimated = behavior is not None and behavior._origin.is_estimated
-    shares = np.zeros((2, 0))
+    masses, by_state = np.zeros((2, 0, 0)), np.zeros((2, len(log.states)))
     if found.target is not None:
-        never, unseen = _missing_pairs(found)
-        masses = found.target._probabilities * np.stack([never, unseen])
-        by_state = masses.sum(axis=2)
+        masses = found.target._probabilities * np.stack(_missing_pairs(found))
+        by_state = masses @ np.ones(len(log.actions))
         by_state[0] += found.undefined
-        if by_state.max() > ROUNDING:
-            shares = np.where(by_state > ROUNDING, by_state, 0)[:, log._logged.state]
-    if not is_estimated or found.target is None:
-        shares = _with_certain_rows(found, shares, is_estimated)
-    if not shares.size:
+        by_state[by_state <= ROUNDING] = 0
+
+    # An action that was taken with probability 1 shows that no other could be. Pairs may have shown that already.
+    certainty = np.zeros(by_state.shape, bool)
+    if behavior is None:
+        certainty[0] = log._has_certain_actions and (found.target is None or not log._propensities.depend_on_pair_alone)
+    elif found.target is None:
+        certainty[0] = log._pair_counts.sum(axis=1) >= 2 * SURELY_SEEN if is_estimated else True
+        certainty[1] = ~certainty[0]
+
+    onward: list[Floats | None] = [None, None]
+    for kind in np.flatnonzero(by_state.any(axis=1) | certainty.any(axis=1)):
+        sums = _native.onward_gaps(log._logged, found.ratios, by_state[kind], certainty[kind])
+        onward[kind] = sums if sums.any() else None
+    if onward[0] is None and onward[1] is None:
         return None
-    onward = [sums_under_target(found, it) if it.any() else it for it in shares]
-    row = int(np.argmax(shares[0 if shares[0].any() else 1]))
-    return Gaps(onward[0], onward[1], _example(found, row), behavior is not None and not is_estimated)
+    kind = int(onward[0] is None)
+    example = _example(found, by_state[kind], masses[kind])
+    return Gaps(onward[0], onward[1], example, behavior is not None and not is_estimated)
 
 
 def _missing_pairs(found: Weighted) -> tuple[Flags, Flags]:
@@ -76,32 +86,17 @@ def _missing_pairs(found: Weighted) -> tuple[Flags, Flags]:
     return never & (counts == 0), np.zeros_like(never)
 
 
-def _with_certain_rows(found: Weighted, shares: Floats, is_estimated: bool) -> Floats:
-    """An action that was taken with probability 1 shows that no other could be."""
+def _example(found: Weighted, by_state: Floats, by_pair: Floats) -> str:
     log = found.log
-    if not (log._has_certain_actions if found.behavior is None else found.target is None):
-        return shares
-    others = np.where(by_row(found.ratios.behavior, log) >= 1 - 1e-12, 1 - by_row(found.ratios.target, log), 0)
-    others[others <= ROUNDING] = 0
-    if not others.any():
-        return shares
-    is_sure = log._pair_counts.sum(axis=1)[log._logged.state] >= 2 * SURELY_SEEN if is_estimated else True
-    more = np.stack([others * is_sure, others * np.logical_not(is_sure)])
-    return np.maximum(shares, more) if shares.size else more
-
-
-def _example(found: Weighted, row: int) -> str:
-    log, state = found.log, int(found.log._logged.state[row])
+    if not by_state.any():
+        target, behavior = (by_row(column, log) for column in found.ratios[:2])
+        where = log._where(int(np.argmax((behavior >= 1 - 1e-12) * (1 - target))))
+        return f"at {where}, the logged action had probability 1, so the behaviour policy never takes the target's"
+    state = int(np.argmax(by_state * log._pair_counts.sum(axis=1)))
     if found.undefined[state]:
         return f"the policy has no rule for {log._labelling.place(state)}"
-    if found.target is not None:
-        masses = found.target._probabilities[state] * np.logical_or(*_missing_pairs(found))[state]
-        if masses.any():
-            place = log._labelling.place(state, int(masses.argmax()))
-            return f"in {place}, the target policy takes this action, but the behaviour policy never does"
-    return (
-        f"at {log._where(row)}, the logged action had probability 1, so the behaviour policy never takes the target's"
-    )
+    place = log._labelling.place(state, int(by_pair[state].argmax()))
+    return f"in {place}, the target policy takes this action, but the behaviour policy never does"
 
 
 class BehaviorRecord:
@@ -120,7 +115,7 @@ class BehaviorRecord:
         logged = log._propensities if behavior is None else Propensities.of(log._pair_counts, behavior._probabilities)
         wanted = np.zeros(logged.rows.shape) if target is None else target._probabilities * log._live[:, None]
         wanted[found.deferred] = logged.greatest[found.deferred]
-        self._pairs.add(np.stack([*logged, wanted], axis=-1), [log.states, log.actions])
+        self._pairs.add(np.moveaxis(np.stack([*logged, wanted]), 0, -1), [log.states, log.actions])
 
     def _totals(self) -> tuple[Propensities, Floats, list[Labels]] | None:
         if (table := self._pairs.table) is None:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from mcrs import _native
-from mcrs.arguments import Floats
 from mcrs.keywords import Keywords
 from mcrs.labels import Labels, places, union
 from mcrs.matching import read_policy
@@ -121,11 +119,14 @@ def _lost_weight(gaps: Gaps, found: Weighted, values: Values) -> LostWeight:
     log, by_pair = found.log, len(values.shape) == 2
     cells = log._pairs if by_pair else log._logged.state
 
-    def sums(onward: Floats) -> Floats:
-        if by_pair:
-            onward = np.roll(onward, -1)
-            onward[log.offsets[1:] - 1] = 0
-        totals, rows = (np.bincount(cells, weights, values.count.size) for weights in (onward, None))
-        return np.asarray((totals / rows.clip(1)).clip(max=1).reshape(values.shape) * values.count)
-
-    return LostWeight(np.stack([sums(gaps.unsupported), sums(gaps.unseen)], axis=-1), gaps.example)
+    rows = log._pair_counts if by_pair else np.bincount(cells, minlength=len(log.states))
+    sums = np.zeros((*values.shape, 2))
+    for kind, onward in enumerate(gaps[:2]):
+        if onward is not None:
+            if by_pair:
+                onward[log.offsets[:-1]] = 0
+            totals = (
+                np.bincount(cells[:-1], onward[1:], rows.size) if by_pair else np.bincount(cells, onward, rows.size)
+            )
+            sums[..., kind] = (totals.reshape(rows.shape) / rows.clip(1)).clip(max=1) * values.count
+    return LostWeight(sums, gaps.example)

@@ -20,7 +20,7 @@ Numbers: TypeAlias = Any
 MIN_EFFECTIVE_SAMPLE_SIZE = 100
 MIN_FOR_A_RANGE_SEEN = 30  # effective episodes
 MIN_VARIANCE_SUPPORT = 10
-MAX_PARETO_K = 0.7
+MAX_PARETO_K, FINITE_VARIANCE_K = 0.7, 0.5
 MAX_PULL = 0.35  # standard errors, by which one episode moves the value
 MAX_UNSEEN_PULL = 0.75  # the same, for one more episode that is as extreme as is known to be possible
 MAX_GAP_PULL = 0.5  # the same, for the episodes that the log cannot have
@@ -217,6 +217,11 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
         lambda: f"the weights have a heavy tail (Pareto k is {it.pareto_k:.2f}, not under {MAX_PARETO_K})",
         undermine,
     )
+    yield Check(
+        ((it.pareto_k >= FINITE_VARIANCE_K) & it.weight_departs(1)[0]) > is_low,
+        mean_weight(f"and the weights' tail is heavy (Pareto k is {it.pareto_k:.2f}): the heaviest may be missing"),
+        undermine,
+    )
     lost = it.unsupported + it.unseen
     below, above = (it.room_below, it.room_above) if it.is_bounded else (it.below, it.above)
     limit = MAX_GAP_PULL * it.standard_error
@@ -237,6 +242,9 @@ def t_quantile(level: float, degrees_of_freedom: Numbers) -> Floats:
     """The half-width of an interval in standard errors: NaN with under one degree of freedom."""
     from scipy.special import stdtrit
 
+    if np.ndim(degrees_of_freedom) == 0:
+        whole = np.floor(degrees_of_freedom + 1e-9)
+        return np.asarray(stdtrit(whole, (1 + level) / 2) if whole >= 1 else np.nan)
     # Quantiles are slow, and a large table has few distinct degrees once they are rounded down.
     distinct, which = np.unique(np.floor(np.asarray(degrees_of_freedom) + 1e-9), return_inverse=True)
     quantiles = np.where(distinct >= 1, stdtrit(np.maximum(distinct, 1), (1 + level) / 2), np.nan)[which]

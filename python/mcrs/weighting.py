@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mcrs import _native
 from mcrs.arguments import Flags, Floats, number
 from mcrs.keywords import Keywords
 from mcrs.labels import Space
@@ -119,12 +118,6 @@ def ratio_column(found: Weighted, *, clipped: bool = True) -> Floats:
     (target, behavior, clip), log = found.ratios, found.log
     ratios = np.minimum(by_row(target, log) / by_row(behavior, log), clip if clipped else np.inf)
     return np.broadcast_to(ratios, log.n_steps)
-
-
-def sums_under_target(found: Weighted, by_step: Floats) -> Floats:
-    """From each row on, an estimate of the target's expected sum of a number that each step has before its action."""
-    ratios = np.ascontiguousarray(ratio_column(found, clipped=False))
-    return _native.discounted_sums(found.log.offsets, np.ascontiguousarray(by_step), ("row", ratios)).clip(max=1e100)
 
 
 def require_probabilities(log: Episodes) -> Episodes:

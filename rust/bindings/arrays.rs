@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyString;
 
 use crate::sorting;
 
@@ -48,8 +48,9 @@ pub fn digest(bytes: In<u8>) -> PyResult<u64> {
 }
 
 #[pyfunction]
-pub fn text_digests(py: Python<'_>, texts: Vec<PyBackedStr>) -> Out<'_, u64> {
-    texts.iter().map(|text| xxhash_rust::xxh3::xxh3_64(text.as_bytes())).collect::<Vec<_>>().into_pyarray(py)
+pub fn text_digests<'py>(py: Python<'py>, texts: Vec<Bound<PyString>>) -> Out<'py, u64> {
+    let digest = |text: &Bound<PyString>| xxhash_rust::xxh3::xxh3_64(text.to_string_lossy().as_bytes());
+    texts.iter().map(digest).collect::<Vec<_>>().into_pyarray(py)
 }
 
 #[pyfunction]

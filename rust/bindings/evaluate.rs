@@ -5,9 +5,9 @@ use pyo3::prelude::*;
 
 use super::arrays::{In, InOut, Out};
 use super::host::Interpreter;
-use super::sources::{ColumnSpec, LogSpec, WeightingSpec};
+use super::sources::{ColumnSpec, LogSpec, RatiosSpec, WeightingSpec};
 use crate::error::Result;
-use crate::importance::{self, Signal, Weighing};
+use crate::importance::{self, Gaps, Signal, Weighing};
 use crate::interval::{self, Bound as LowerBound, Evidence, Records};
 use crate::run::Poller;
 
@@ -82,14 +82,22 @@ pub fn discount_aware<'py>(py: Python<'py>, part: Pass) -> PyResult<Out<'py, f64
 }
 
 #[pyfunction]
-pub fn discounted_sums<'py>(
+pub fn discounted_sums<'py>(py: Python<'py>, offsets: In<i64>, terms: In<f64>, factor: f64) -> PyResult<Out<'py, f64>> {
+    let (offsets, terms) = (offsets.as_slice()?, terms.as_slice()?);
+    Ok(py.detach(|| importance::discounted_sums(offsets, terms, factor))?.into_pyarray(py))
+}
+
+#[pyfunction]
+pub fn onward_gaps<'py>(
     py: Python<'py>,
-    offsets: In<i64>,
-    terms: In<f64>,
-    factors: ColumnSpec,
+    log: LogSpec,
+    ratios: RatiosSpec,
+    by_state: In<f64>,
+    heeds_certainty: In<bool>,
 ) -> PyResult<Out<'py, f64>> {
-    let (offsets, terms, factors) = (offsets.as_slice()?, terms.as_slice()?, factors.column()?);
-    Ok(py.detach(|| importance::discounted_sums(offsets, terms, factors))?.into_pyarray(py))
+    let gaps = Gaps { by_state: by_state.as_slice()?, heeds_certainty: heeds_certainty.as_slice()? };
+    let (log, ratios) = (log.log()?, ratios.ratios()?);
+    Ok(py.detach(|| gaps.onward(&log, ratios))?.into_pyarray(py))
 }
 
 /// The fields of each pair in turn.

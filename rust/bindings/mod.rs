@@ -21,7 +21,8 @@ mod native {
         compiled::agent_calls,
         control::learn,
         evaluate::{
-            Totals, discount_aware, discounted_sums, fingerprints, propensities, resample, spread, value_interval,
+            Totals, discount_aware, discounted_sums, fingerprints, onward_gaps, propensities, resample, spread,
+            value_interval,
         },
         fitted::{fill_alternate, model_effects, tally},
         host::{Fault, cores},

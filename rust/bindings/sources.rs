@@ -99,10 +99,17 @@ impl ColumnSpec<'_> {
 }
 
 #[derive(FromPyObject)]
-struct RatiosSpec<'py> {
+pub struct RatiosSpec<'py> {
     target: ColumnSpec<'py>,
     behavior: Option<ColumnSpec<'py>>,
     clip: f64,
+}
+
+impl RatiosSpec<'_> {
+    pub fn ratios(&self) -> PyResult<Ratios<'_>> {
+        let behavior = self.behavior.as_ref().map(ColumnSpec::column).transpose()?;
+        Ok(Ratios { target: self.target.column()?, behavior, clip: self.clip })
+    }
 }
 
 #[derive(FromPyObject)]
@@ -113,11 +120,8 @@ pub struct WeightingSpec<'py> {
 
 impl WeightingSpec<'_> {
     pub fn weighting(&self) -> PyResult<Weighting<'_>> {
-        let mut weighting = Weighting::default();
-        if let Some(RatiosSpec { target, behavior, clip }) = &self.ratios {
-            let behavior = behavior.as_ref().map(ColumnSpec::column).transpose()?;
-            weighting.ratios = Some(Ratios { target: target.column()?, behavior, clip: *clip });
-        }
+        let mut weighting =
+            Weighting { ratios: self.ratios.as_ref().map(RatiosSpec::ratios).transpose()?, value_model: None };
         if let Some((q, v)) = &self.value_model {
             weighting.value_model = Some([q.column()?, v.column()?]);
         }

@@ -7,7 +7,7 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::pass::{Episode, Steps, Visitor, WIDTH, Weighing};
 use super::totals::Sums;
-use super::{Column, DiscountAware, Inputs, Recursion, Signal, Totals, Wide};
+use super::{DiscountAware, Inputs, Recursion, Signal, Totals, Wide};
 use crate::error::Result;
 use crate::generate::Step;
 use crate::memory;
@@ -288,16 +288,14 @@ impl Normalisers {
     }
 }
 
-/// For each step t, the sum s_t = terms[t] + factors[t] s_{t+1} to the end of its episode. The factors are constant, or
-/// by row.
-pub fn discounted_sums(offsets: &[i64], terms: &[f64], factors: Column) -> Result<Vec<f64>> {
+/// Σ_k factorᵏ terms[t + k], to the end of the episode, for each step t.
+pub fn discounted_sums(offsets: &[i64], terms: &[f64], factor: f64) -> Result<Vec<f64>> {
     let mut sums = memory::zeros(terms.len())?;
     for bounds in offsets.windows(2) {
         let (rows, mut sum) = (bounds[0] as usize..bounds[1] as usize, 0.0);
-        for row in rows.rev() {
-            let factor = factors.at(row, 0, 0);
-            sum = terms[row] + if factor == 0.0 { 0.0 } else { factor * sum };
-            sums[row] = sum;
+        for (slot, term) in sums[rows.clone()].iter_mut().zip(&terms[rows]).rev() {
+            sum = term + factor * sum;
+            *slot = sum;
         }
     }
     Ok(sums)
@@ -307,7 +305,7 @@ pub fn discounted_sums(offsets: &[i64], terms: &[f64], factors: Column) -> Resul
 mod tests {
     use super::*;
     use crate::generate::Log;
-    use crate::importance::{Ratios, Weighting};
+    use crate::importance::{Column, Ratios, Weighting};
     use crate::run::Host;
     use crate::simd::same_at_every_level;
 

@@ -2,6 +2,7 @@
 
 mod column;
 mod episodes;
+mod gaps;
 mod pass;
 mod recursion;
 mod totals;
@@ -9,6 +10,7 @@ mod wide;
 
 pub use column::{Column, InputBuffers, Inputs, Pairs, Ratios, Rows, Weighting};
 pub use episodes::discounted_sums;
+pub use gaps::Gaps;
 pub use pass::Weighing;
 pub use recursion::{DiscountAware, Ordinary, OrdinaryVisit, PerDecision, Recursion, Return, Visit, Weighted};
 pub use totals::{Signal, Totals};

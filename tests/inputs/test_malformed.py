@@ -4,10 +4,16 @@ MCRS_TEST_PROFILE=long runs many more examples.
 """
 
 import contextlib
+import dis
 import inspect
+import itertools
+from pathlib import Path
 
 import mcrs
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -66,6 +72,12 @@ atoms = (
             range(3),
             slice(1),
             np.array(["a"]),
+            np.ma.array([1.0, 2], mask=[0, 1]),
+            np.timedelta64(5, "ns"),
+            pd.Series(["x", None], index=["a", "b"]),
+            pd.DataFrame(TABLE, columns=["a", "b"]),
+            pl.Series([1, None]),
+            pa.array([[1], None]),
             lambda *_: None,
             lambda *_: [np.nan],
         ]
@@ -130,6 +142,8 @@ CALLS = [
     (mcrs.from_gymnasium, {"env_or_id": "FrozenLake-v1"}),
     (Episodes.from_frame, {"frame": FRAME}),
     (Episodes.from_minari, {"dataset": None}),
+    (ENV.with_clock, {"time_limit": 2}),
+    (walk().with_clock, {"time_limit": 2}),
     (LOG.returns, {}),
     (LOG.advantages, {"v": np.zeros(4)}),
     (LOG.split, {"fraction": 0.5}),
@@ -161,8 +175,27 @@ CALLS = [
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def outcome_is_sound():
-    return contextlib.suppress(ValueError, TypeError)
+PACKAGE = Path(mcrs.__file__).parent
+
+
+@contextlib.contextmanager
+def outcome_is_sound(*kinds):
+    """An error must be one that mcrs raises on purpose, or one from calling a function that it was given."""
+    try:
+        yield
+    except (ValueError, TypeError, *kinds) as error:
+        last = error.__traceback__
+        while last.tb_next:
+            last = last.tb_next
+        frame = last.tb_frame
+        operation = dis.opname[frame.f_code.co_code[last.tb_lasti]]
+        is_ours = PACKAGE in Path(frame.f_code.co_filename).parents and operation == "RAISE_VARARGS"
+        if not (is_ours or any(words in str(error) for words in FROM_THE_ENGINE + FROM_A_GIVEN_FUNCTION)):
+            raise
+
+
+FROM_THE_ENGINE = "step must return", "a reward must be", "a state must be", "observe must return"
+FROM_A_GIVEN_FUNCTION = "has no len()", "len() takes exactly", "act() missing"
 
 
 @pytest.mark.parametrize(("call", "sound"), CALLS, ids=[call.__qualname__ for call, _ in CALLS])
@@ -186,6 +219,37 @@ def test_cells_of_a_frame(name, row, value, whole_column):
         )
 
 
+ARROW_TYPES = [
+    *(pa.null(), pa.bool_(), pa.uint64(), pa.float16(), pa.decimal128(9, 2), pa.string_view(), pa.binary()),
+    *(pa.date32(), pa.time64("us"), pa.timestamp("ns", "Asia/Tokyo"), pa.duration("ns"), pa.list_(pa.int8())),
+    *(pa.struct({"x": pa.int8()}), pa.dictionary(pa.int8(), pa.string()), pa.map_(pa.int8(), pa.int8())),
+]
+
+
+def arrow_column(kind, numbers):
+    if pa.types.is_nested(kind):
+        cell = (lambda it: {"x": it}) if pa.types.is_struct(kind) else lambda it: [it, it]
+        return pa.array(
+            [None if it is None else [(it, it)] if pa.types.is_map(kind) else cell(it) for it in numbers], kind
+        )
+    if pa.types.is_temporal(kind):
+        return pa.array(numbers, pa.int32() if kind == pa.date32() else pa.int64()).view(kind)
+    if kind in (pa.bool_(), pa.uint64(), pa.float16()) or pa.types.is_decimal(kind):
+        return pa.array(numbers, pa.int8()).cast(pa.float32()).cast(kind)
+    texts = pa.array([None if it is None else str(it) for it in numbers])
+    return pa.nulls(len(numbers)) if kind == pa.null() else texts.cast(kind)
+
+
+@pytest.mark.parametrize("convert", [lambda table: table, pl.from_arrow, lambda table: table.to_pandas()])
+@pytest.mark.parametrize("kind", ARROW_TYPES, ids=str)
+def test_columns_of_any_type(kind, convert):
+    for name, hole in itertools.product(FRAME, (None, 1)):
+        column = arrow_column(kind, [None if row == hole else row % 3 for row in range(LOG.n_steps)])
+        frame = convert(pa.table(FRAME | {name: column}))
+        with outcome_is_sound():
+            assert repr(mcrs.action_values(Episodes.from_frame(frame, extra="new"), "new", tail=0))
+
+
 @given(answer=junk, first=junk, part=st.integers(0, 4))
 def test_what_a_simulator_gives(answer, first, part):
     def step(state, action, rng):
@@ -203,5 +267,5 @@ def test_what_a_simulator_gives(answer, first, part):
 @given(key=junk)
 def test_keys(key):
     for indexed in (Q, LOG, POLICY):
-        with contextlib.suppress(LookupError), outcome_is_sound():
+        with outcome_is_sound(LookupError):
             assert repr(indexed[key])

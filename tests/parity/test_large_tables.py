@@ -17,6 +17,7 @@ def test_states_far_apart_have_the_values_of_states_side_by_side(estimator, visi
     log, target = mcrs.rollout(env, random_policy(env, 0), episodes=3000, rng=0), random_policy(env, 1)
     frame = log.to_frame()[["episode", "state", "action", "reward", "behavior_prob"]]
     wide = mcrs.Episodes.from_frame(frame.assign(state=frame.state * APART))
+    wide = wide._recoded(range(8 * APART), wide.actions)  # from_frame would close the gaps
     values = partial(mcrs.action_values, gamma=0.9, estimator=estimator, visits=visits)
     compact, spread = values(log, target), values(wide, np.repeat(target, APART, axis=0))
     for name in ("value", "standard_error", "count"):

@@ -62,6 +62,28 @@ def test_files_of_every_format_version_open_whole(file):
     assert f"{mcrs.load(file)!r}\n" == file.with_suffix(".txt").read_text("utf-8")
 
 
+@pytest.mark.parametrize("folder", sorted(FILES.iterdir()), ids=lambda folder: folder.name)
+def test_runs_of_every_format_version_merge_with_new_ones(folder):
+    env, target = (mcrs.load(folder / f"{name}.mcrs") for name in ("model", "policy"))
+    uniform = mcrs.Policy.uniform(env)
+    log = mcrs.rollout(env, uniform, episodes=40, rng=1)
+    for name, new in {
+        "state-values": mcrs.state_values(env, uniform, episodes=40, rng=1),
+        "action-values": mcrs.action_values(log, target, estimator="pdis"),
+        "simulated-estimate": mcrs.policy_value(env, target, episodes=40, rng=1),
+    }.items():
+        old = mcrs.load(folder / f"{name}.mcrs")
+        counts = [getattr(it, "count", it.episodes) for it in (old, new)]
+        with np.errstate(invalid="ignore"):
+            mean = (np.nan_to_num(old.value) * counts[0] + np.nan_to_num(new.value) * counts[1]) / sum(counts)
+        for merged in (old.merge(new), new.merge(old)):
+            np.testing.assert_allclose(merged.value, mean)
+            low, high = merged.confidence_interval
+            assert np.all((low < high) | (sum(counts) == 0) | np.isnan(merged.standard_error))
+    with pytest.raises(ValueError, match="split"):
+        mcrs.policy_value(mcrs.load(folder / "episodes.mcrs"), mcrs.load(folder / "control-on-a-log.mcrs").policy)
+
+
 def test_a_loaded_model_and_its_results_carry_on(path):
     game = mcrs.envs.blackjack(natural=True)
     first = mcrs.state_values(game, stick_on_20, episodes=1000, rng=0)

@@ -18,7 +18,7 @@ from mcrs.sources.stream import Stream
 from mcrs.tabulation import Question
 from mcrs.weighting import Column, behavior_column
 
-MAX_SWEEPS = 100
+BOLD_SWEEPS, MAX_SWEEPS = 12, 200
 CLEAR_GAIN = 1.5  # standard errors
 FEW_RETURNS = 2
 COMMONER = 1.5  # times as often
@@ -99,9 +99,9 @@ def sweep_log(stream: Stream, counts: Ints, settings: Settings, memory: Memory, 
     policy going round in circles. From then on, they too change only for a gain that stands clear of its error.
     """
     reward = sum(log.reward.sum() for log in stream)
-    for caution in (0.0, CLEAR_GAIN):
+    for caution, most in ((0.0, BOLD_SWEEPS), (CLEAR_GAIN, MAX_SWEEPS)):
         seen: set[bytes] = set()
-        while len(seen) < MAX_SWEEPS and (policy := memory.greedy.tobytes()) not in seen:
+        while len(seen) < most and (policy := memory.greedy.tobytes()) not in seen:
             seen.add(policy)
             sweep, moments = memory.afresh(), _empty_moments(memory, "wis")
             memory.counts[:] = 0

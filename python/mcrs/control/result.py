@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mcrs import _native, exact
-from mcrs.arguments import Floats, Ints, frozen, number, whole
+from mcrs.arguments import Floats, Ints, frozen, number, shown, whole
 from mcrs.control.learning import iterate_policy, learn_in_batches, sweep_log
 from mcrs.control.state import Memory, Settings
 from mcrs.errors import NonTerminatingError
@@ -148,6 +148,8 @@ class Control(Result):
         """
         if self.settled is not None:
             raise ValueError("this policy was learned from a log, so there are no more episodes to play")
+        if epsilon is not None and not callable(epsilon):
+            raise TypeError(f"epsilon must be the run's schedule, a function, not {shown(epsilon)}")
         env, settings = self._environment(env), self._settings
         if (settings.epsilon is None) != callable(epsilon) and not (callable(settings.epsilon) and callable(epsilon)):
             raise ValueError(
@@ -166,7 +168,7 @@ class Control(Result):
             raise ValueError(
                 "pass env=: this policy was learned from a log, or on a simulator whose functions a file cannot hold"
             )
-        env = as_environment(env or self._env)
+        env = as_environment(self._env if env is None else env)
         if self.settled is None and not np.array_equal(env.allowed, np.isfinite(self._memory.q)):
             raise ValueError(f"env is {env}, whose states and allowed actions are not those that this run learned on")
         return env

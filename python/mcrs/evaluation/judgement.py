@@ -158,13 +158,12 @@ class Judgement:
         below, above = scale * (centre - least), scale * (most - centre)
         rooms = room(centre, evidence.return_range, model)
 
-        # An episode may pull hard for its weight, or have an extreme return and no weight. A heavy tail is both.
+        # An episode may pull hard for its weight alone, so it counts for no more than a typical weight would make it.
         pulls = [0.0, 0.0]
-        if own.standard_error > 0 and size:
-            influences = [float(fit.deviations[episode]) * fit.unit for episode in own.influential]
-            for side, (sign, reach) in enumerate(((-1, below), (1, above))):
-                influence = max((sign * it for it in influences if sign * it > 0), default=abs(influences[-1]))
-                pulls[side] = min(influence, (max(below, above) if paired else reach) / size) / own.standard_error
+        for episode in own.influential if own.standard_error > 0 and size else ():
+            influence = float(fit.deviations[episode]) * fit.unit
+            typical = scale * abs(float(evidence.returns[episode]) - centre) / size
+            pulls[influence > 0] = max(pulls[influence > 0], min(abs(influence), typical) / own.standard_error)
         variance = math.nan if model is None or model.variance is None else float(model.variance)
         basis = Basis(
             fit.value,
@@ -207,8 +206,10 @@ class Judgement:
     def _likelihood(self, name: Any) -> Interval:
         if name not in self._likelihoods:
             appraisal, level = self.appraisals[name], self._keywords.confidence_level
-            basis = self.basis(name, appraisal.mean_return)[0]
-            self._likelihoods[name] = _widened(appraisal.evidence.interval(level), basis, level)
+            interval = appraisal.evidence.interval(level)
+            if math.isfinite(interval.low) and self._keywords.return_range is None:
+                interval = _widened(interval, self.basis(name, appraisal.mean_return)[0], level)
+            self._likelihoods[name] = interval
         return self._likelihoods[name]
 
     def estimate(self, name: Any, estimator: str) -> Estimate:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mcrs import exact
-from mcrs.arguments import DEFAULT, MAX_SIZE, Default, Floats, shown, whole
+from mcrs.arguments import DEFAULT, MAX_SIZE, Default, Floats, as_list, shown, whole
 from mcrs.evaluation.judgement import Judgement
 from mcrs.evaluation.played import Stage
 from mcrs.evaluation.value import estimator_names, settle
@@ -65,8 +65,10 @@ def study(
     }
     if not isinstance(env, MDP):
         raise TypeError(f"a study needs the exact value, and so a known model, an MDP: not {shown(env)}")
-    listed = episodes if isinstance(episodes, Iterable) and not isinstance(episodes, str) else [episodes]
-    sizes, names = sorted({whole("episodes", size, high=MAX_SIZE) for size in listed}), estimator_names(estimators)
+    sizes, names = (
+        sorted({whole("episodes", size, high=MAX_SIZE) for size in as_list(episodes)}),
+        estimator_names(estimators),
+    )
     if not sizes:
         raise ValueError("episodes is empty")
     runs = whole("runs", runs, high=MAX_SIZE // (10 * len(sizes) * len(names)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mcrs.arguments import DEFAULT, Default, choice, number, shown, whole
+from mcrs.arguments import DEFAULT, Default, as_list, choice, number, shown, whole
 from mcrs.errors import TruncatedError
 from mcrs.evaluation.appraisal import ESTIMATORS, Needs
 from mcrs.evaluation.judgement import Judgement
@@ -72,7 +72,8 @@ def policy_value(
     (0.75, 1.5)
     """
     keywords = Keywords(**locals())
-    is_simulated = isinstance(source, Environment) and behavior is None and estimator in PLAIN_ON_POLICY
+    is_plain = choice("estimator", estimator, ESTIMATORS) in PLAIN_ON_POLICY
+    is_simulated = is_plain and isinstance(source, Environment) and behavior is None
     settle(keywords, [estimator], "t" if is_simulated else "likelihood")
     with keywords.run() as run:
         if is_simulated and keywords.interval in ("t", None):
@@ -149,7 +150,7 @@ def _alone(arguments: dict[str, Any], policy: Any, estimator: str, seed: int) ->
 
 
 def estimator_names(estimators: Iterable[str]) -> list[str]:
-    names = [estimators] if isinstance(estimators, str) or not isinstance(estimators, Iterable) else list(estimators)
+    names = as_list(estimators)
     if not names:
         raise ValueError("estimators is empty")
     return list(dict.fromkeys(choice("estimator", name, ESTIMATORS) for name in names))

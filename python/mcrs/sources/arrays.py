@@ -1,12 +1,11 @@
 """Reads a model from dense or sparse transition arrays."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcrs.arguments import DEFAULT, Default, Flags, choice, flags, floats, table_size
+from mcrs.arguments import DEFAULT, Default, Flags, as_list, choice, flags, floats, table_size
 from mcrs.labels import Labels, Names, as_labels, locate, pandas_labels
 from mcrs.sources.environment import LabelsLike
 from mcrs.sources.mdp import Outcomes
@@ -109,10 +108,8 @@ def _entries(matrix: Any, rows: Any, columns: Any) -> Any:
 
 
 def terminal_mask(terminal: Any, states: Labels) -> Flags:
-    if isinstance(terminal, str) or not isinstance(terminal, Iterable):
-        terminal = [terminal]
     is_mask = getattr(getattr(terminal, "dtype", None), "kind", "") == "b"
-    listed = list(aligned("terminal", terminal, [states]) if is_mask else terminal)
+    listed = as_list(aligned("terminal", terminal, [states]) if is_mask else terminal)
     if listed and all(isinstance(entry, (bool, np.bool_)) for entry in listed):
         return flags("terminal", listed, (len(states),))
     mask = np.zeros(len(states), bool)

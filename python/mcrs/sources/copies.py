@@ -12,7 +12,7 @@ import numpy as np
 from mcrs.sources import parameters
 
 REPLAY_STEPS, REPLAY_EPISODE = 300, 50
-PLAIN = (bool, int, float, str, tuple, list, dict, np.ndarray, np.generic)
+PLAIN = (type(None), bool, int, float, str, tuple, list, dict, np.ndarray, np.generic)
 USE_A_FACTORY = "Pass a function that makes the environment, as in from_gymnasium(lambda: make_env())"
 
 

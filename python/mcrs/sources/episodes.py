@@ -12,7 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mcrs import _native
-from mcrs.arguments import DEFAULT, Codes, Default, Flags, Floats, Ints, flag, frozen, number, shown, table_size
+from mcrs.arguments import (
+    DEFAULT,
+    Codes,
+    Default,
+    Flags,
+    Floats,
+    Ints,
+    flag,
+    frozen,
+    is_several,
+    number,
+    shown,
+    table_size,
+)
 from mcrs.errors import Labelling
 from mcrs.labels import Labels, hashes, places, plain
 from mcrs.origin import Fingerprints, Provenance
@@ -227,7 +240,7 @@ class Episodes(Result):
     def __getitem__(self, index: slice | ArrayLike) -> Episodes: ...
     def __getitem__(self, index: Any) -> Episode | Episodes:
         """One `Episode`; or, for a slice, a mask or several indices, a log of those episodes."""
-        if isinstance(index, (int, np.integer)):
+        if isinstance(index, (int, np.integer)) and not isinstance(index, np.timedelta64):
             if not -len(self) <= index < len(self):
                 raise IndexError(f"there is no episode at place {index}: the log has {len(self):,}")
             place = int(index) % len(self)
@@ -297,7 +310,13 @@ class Episodes(Result):
         return log
 
     def _head(self, episodes: int) -> Episodes:
-        return self._rows_of(np.arange(episodes), self.lengths[:episodes])
+        """The first few episodes, which share this log's memory."""
+        steps = self.offsets[episodes]
+        fields = {name: getattr(self, name) for name in self._SHARED}
+        fields |= {name: column[:steps] for name in self._BY_STEP if (column := getattr(self, name)) is not None}
+        fields |= {name: getattr(self, name)[:episodes] for name in self._BY_EPISODE}
+        extra = {name: column[:steps] for name, column in self.extra.items()}
+        return Episodes._of(**fields, offsets=self.offsets[: episodes + 1], extra=extra)
 
     def _rows_of(self, chosen: Ints, lengths: Ints) -> Episodes:
         offsets = np.concatenate([[0], lengths.cumsum()])
@@ -565,8 +584,8 @@ def as_log(log: object) -> Episodes:
 
 
 def check_is_log(source: Any) -> None:
-    is_foreign = isinstance(source, (str, bytes, Mapping)) or hasattr(source, "columns")
-    if is_foreign or not isinstance(source, Iterable):
+    is_foreign = isinstance(source, Mapping) or hasattr(source, "columns")
+    if is_foreign or not is_several(source):
         raise TypeError(
             f"the source must be an MDP, a Simulator, Episodes or an iterable of Episodes, not {shown(source)}. "
             "Read a data frame with Episodes.from_frame, and a Gymnasium environment with from_gymnasium"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcrs.arguments import DEFAULT, Codes, Flags, Floats, Ints, shown, table_size
+from mcrs.arguments import DEFAULT, Codes, Flags, Floats, Ints, as_list, shown, table_size
 from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, plain, union
 from mcrs.policy import Policy
 from mcrs.sources.columns import Frame, coded, folded, missing
@@ -43,7 +43,7 @@ def read_episodes(frame: Any, given: dict[str, Any], extra: str | Iterable[str],
         )
     elif given["step"] not in (None, DEFAULT):
         raise ValueError("step makes no sense with episode=None, which takes the rows in their order")
-    extras = _several(table, "extra", [extra] if isinstance(extra, str) else extra)
+    extras = _several(table, "extra", extra)
     used = {*names.values(), *extras, *(name for several in composite.values() for name in several)}
     for role, others in OTHER_NAMES.items():
         if names[role] is None and given[role] is DEFAULT:
@@ -107,8 +107,7 @@ def _refuse_other_orders(table: Frame, candidates: list[Any], offsets: Ints) -> 
 
 
 def _several(table: Frame, role: str, names: Any) -> list[Any]:
-    names = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return [found for name in names if (found := table.find(role, name)) is not None]
+    return [found for name in as_list(names) if (found := table.find(role, name)) is not None]
 
 
 def _refuse_ambiguous_flags(table: Frame, used: set[Any]) -> None:
@@ -161,9 +160,8 @@ def _check_counting(table: Frame, name: Any, steps: NDArray[Any], offsets: Ints)
     expected = np.roll(steps, 1) + 1
     expected[offsets[:-1]] = origin
     if min((steps == expected).mean(), (first == origin).mean()) > 2 / 3:
-        table.refuse(
-            name, steps != expected, "the step before it is missing. If no rows are lost, number the steps afresh"
-        )
+        advice = "If no rows are lost, number the steps afresh; if this is part of a log, cut it between episodes"
+        table.refuse(name, steps != expected, f"the step before it is missing. {advice}")
 
 
 def _check_continuity(table: Frame, states: list[Any], next_states: list[Any], offsets: Ints) -> None:

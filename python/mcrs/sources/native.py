@@ -108,9 +108,9 @@ def _converted(column: Any) -> NDArray[Any]:
 
 
 def _series(column: Any) -> Any:
-    """As narwhals has it, if it belongs to a data-frame library."""
-    if not library(column):
-        return None
+    """As narwhals has it, if it has a type of a data-frame library's own."""
+    if not library(column) or isinstance(getattr(column, "dtype", None), np.dtype):
+        return None  # NumPy has it as it is
     import narwhals
 
     if library(column) == "pyarrow":
@@ -123,6 +123,8 @@ def _series(column: Any) -> Any:
                 values = _without_views(column.type.value_type)
                 chunks = [chunk.dictionary.cast(values).take(chunk.indices) for chunk in column.chunks]
                 column = pyarrow.chunked_array(chunks, values)
+            if pyarrow.types.is_time64(column.type):  # Python's times have no nanoseconds
+                column = column.cast(pyarrow.int64()).cast(pyarrow.duration(column.type.unit))
             column = column.cast(_without_views(column.type))
     series = narwhals.from_native(column, series_only=True, pass_through=True)
     return series if isinstance(series, narwhals.Series) else None
@@ -149,8 +151,7 @@ def factorised(column: Any) -> tuple[NDArray[Any], list[Any]] | None:
         return None
     import narwhals
 
-    # pandas' columns of objects can hold anything after their first rows, but narwhals calls them text.
-    if text.dtype != narwhals.String or getattr(column, "dtype", None) is np.dtype(object) or text.null_count():
+    if text.dtype != narwhals.String or text.null_count():
         return None
     if library(column) == "pandas":  # where `replace_strict` is twenty times as slow
         codes, labels = column.factorize()

@@ -143,7 +143,11 @@ def rejoined(source: object) -> object:
     for log in logs:
         partition.add(log)
     partition.check_repeats()
-    whole = _concatenated(logs)
+    states, actions = LabelIndex(logs[0].states), LabelIndex(logs[0].actions)
+    for log in logs:
+        states.add(log.states), actions.add(log.actions)
+    labels = in_order(states.labels, SPARE_STATES), in_order(actions.labels, SPARE_ACTIONS)
+    whole = concatenated([log._recoded(*labels) for log in logs])
     # Episodes stay in the order of their first pieces.
     heads = pieces[np.flatnonzero(~continues)[np.cumsum(~continues) - 1]]
     order = np.argsort(heads, kind="stable")
@@ -153,15 +157,17 @@ def rejoined(source: object) -> object:
     return Episodes._of(**fields | {"offsets": fields["offsets"][np.append(0, ends)]})
 
 
-def _concatenated(logs: list[Episodes]) -> Episodes:
-    states, actions = LabelIndex(logs[0].states), LabelIndex(logs[0].actions)
-    for log in logs:
-        states.add(log.states), actions.add(log.actions)
-    labels = in_order(states.labels, SPARE_STATES), in_order(actions.labels, SPARE_ACTIONS)
-    logs = [log._recoded(*labels) for log in logs]
+def concatenated(logs: list[Episodes]) -> Episodes:
+    """Of logs that have the same labels."""
+    if len(logs) == 1:
+        return logs[0]
     columns = {name: [getattr(log, name) for log in logs] for name in (*Episodes._BY_STEP, *Episodes._BY_EPISODE)}
+    if len({ids.dtype for ids in columns["ids"]}) > 1:
+        columns["ids"] = [ids.astype(object) for ids in columns["ids"]]
     fields = {name: np.concatenate(each) for name, each in columns.items() if all(it is not None for it in each)}
     names = [name for name in logs[0].extra if all(name in log.extra for log in logs)]
     extra = {name: np.concatenate([log.extra[name] for log in logs]) for name in names}
     offsets = np.concatenate([[0], *(log.lengths for log in logs)]).cumsum()
-    return Episodes._of(**fields, offsets=offsets, extra=extra, states=labels[0], actions=labels[1])
+    return Episodes._of(
+        **fields, offsets=offsets, extra=extra, **{name: getattr(logs[0], name) for name in Episodes._SHARED}
+    )

@@ -7,8 +7,10 @@ import numpy as np
 from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, Labels, in_order, rearranged
 from mcrs.origin import Origin, Provenance, overlap
 from mcrs.sources.episodes import Episodes, parts
-from mcrs.sources.partition import Partition, rejoined
+from mcrs.sources.partition import Partition, concatenated, rejoined
 from mcrs.table import GrowingTable
+
+FEWEST_BATCH_STEPS = 1 << 16
 
 
 class Stream:
@@ -34,7 +36,24 @@ class Stream:
     def __iter__(self) -> Iterator[Episodes]:
         if self._whole is not None:
             yield self._whole
-            return
+        elif self._labels is None:
+            yield from self._parts()
+        else:
+            yield from self._batches(*self._labels)
+
+    def _batches(self, states: Labels, actions: Labels) -> Iterator[Episodes]:
+        """Under common labels each part costs a whole table, so small ones are joined."""
+        batch, steps = [], 0
+        for part in self._parts():
+            batch.append(part._recoded(states, actions))
+            steps += part.n_steps
+            if steps >= max(len(states) * len(actions), FEWEST_BATCH_STEPS):
+                yield concatenated(batch)._with(_lengths_of_whole=self._lengths)
+                batch, steps = [], 0
+        if batch:
+            yield concatenated(batch)._with(_lengths_of_whole=self._lengths)
+
+    def _parts(self) -> Iterator[Episodes]:
         sizes, partition = [], Partition()
         for part in parts(self._source):
             sizes.append(part.n_steps)
@@ -43,8 +62,7 @@ class Stream:
                 self.provenance += [part._provenance] if self._traces else []
             elif self._sizes[len(sizes) - 1 : len(sizes)] != [part.n_steps]:
                 break
-            part = self._prepare(part._with(_lengths_of_whole=self._lengths))
-            yield part if self._labels is None else part._recoded(*self._labels)
+            yield self._prepare(part._with(_lengths_of_whole=self._lengths))
         if self._sizes not in (None, sizes):
             raise ValueError("the source gave other episodes when it was read again")
         partition.check()

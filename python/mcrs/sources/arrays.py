@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs.arguments import DEFAULT, Default, Flags, as_list, choice, flags, floats, table_size
-from mcrs.labels import Labels, Names, as_labels, locate, pandas_labels
+from mcrs.labels import Labels, Names, as_labels, locate, pandas_labels, places
 from mcrs.sources.environment import LabelsLike
 from mcrs.sources.mdp import Outcomes
 from mcrs.table import aligned, allowed_mask
@@ -35,7 +35,13 @@ def read_arrays(
     own = [axis if isinstance(axis, Names) and not axis.has_integers else None for axis in pandas_labels(rewards)]
     state_labels = as_labels("states", own[0] if states is None and own else states, n_states)
     action_labels = as_labels("actions", own[1] if actions is None and len(own) > 1 else actions, n_actions)
-    rewards = aligned("rewards", rewards, [state_labels, action_labels])
+    axes = [state_labels if action_first else action_labels, state_labels]
+    if frames := _frames(transitions):
+        axes = _frame_axes(frames[0], axes, action_first)
+        matrix, _ = _stacked("transitions", [_aligned("transitions", it, axes) for it in transitions], action_first)
+    if _frames(rewards):
+        rewards = [_aligned("rewards", it, axes) for it in rewards]
+    rewards = _aligned("rewards", rewards, [state_labels, action_labels])
 
     row, next_state = (index.astype(np.int64) for index in matrix.nonzero())
     state, action = np.divmod(row, shape[1])[:: -1 if action_first else 1]
@@ -64,6 +70,28 @@ def read_arrays(
             "it in terminal="
         )
     return outcomes, state_labels, action_labels, mask
+
+
+def _frames(parts: Any) -> list[list[Labels]]:
+    """The labels of each labelled DataFrame in a list."""
+    return [it for it in map(pandas_labels, parts) if len(it) == 2] if isinstance(parts, (list, tuple)) else []
+
+
+def _frame_axes(first: list[Labels], axes: list[Labels], action_first: bool) -> list[Labels]:
+    """The order for the rows and columns of every frame. Where the model has no labels, the first frame sets it."""
+    if action_first:
+        first = [first[isinstance(first[0], range)]] * 2
+    return [
+        own if isinstance(known, range) and (places(known, own) < 0).any() else known
+        for own, known in zip(first, axes, strict=True)
+    ]
+
+
+def _aligned(name: str, table: Any, axes: list[Labels]) -> Any:
+    try:
+        return aligned(name, table, axes)
+    except ValueError as error:
+        raise ValueError(f"{error}. Give the model's labels as states= and actions=") from None
 
 
 def _check_reads_alike(matrices: list[Any], size: int) -> None:

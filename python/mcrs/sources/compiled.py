@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import types as python_types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ numba = require("numba", "numba")
 
 from numba import types  # noqa: E402
 from numba.core import cgutils  # noqa: E402
+from numba.core.registry import cpu_target  # noqa: E402
 from numba.extending import intrinsic, is_jitted, models, overload, overload_method, register_model  # noqa: E402
 
 OPTIONS = {"boundscheck": True, "forceinline": True}  # an index out of range is an IndexError, as in plain Python
@@ -160,10 +162,11 @@ def _as_index(state: Any) -> Any:
 
 class Compiler:
     """Numba takes what a function reads as constants, once. So this compiles clones, of the user's helpers too, and
-    nothing that was compiled before is used again."""
+    nothing that was compiled before is used again, but for the helpers that cannot be cloned: the `frozen`."""
 
     def __init__(self) -> None:
         self._clones: dict[Any, Any] = {}
+        self.frozen: list[Any] = []
 
     def __call__(self, function: Callable[..., Any]) -> Any:
         if not (inspect.isfunction(function) or is_jitted(function)):
@@ -172,18 +175,21 @@ class Compiler:
 
     def _clone(self, function: Any) -> Any:
         source = getattr(function, "py_func", function)
-        cells = tuple(python_types.CellType() for _ in source.__closure__ or ())
-        clone = python_types.FunctionType(
-            source.__code__, dict(source.__globals__), source.__name__, source.__defaults__, cells
-        )
-        options = {"locals": function.locals, **function.targetoptions} if is_jitted(function) else OPTIONS
-        self._clones[function] = numba.jit(**{**options, "nopython": True})(clone)
         read, attributes = parameters.names_in(source.__code__)
+        cells = tuple(python_types.CellType() for _ in source.__closure__ or ())
+        defaults = self._current(source.__defaults__, attributes, ())
+        clone = python_types.FunctionType(source.__code__, dict(source.__globals__), source.__name__, defaults, cells)
+        options = {"locals": function.locals, **function.targetoptions} if is_jitted(function) else OPTIONS
+        jitted = self._clones[function] = numba.jit(**{**options, "nopython": True})(clone)
         for name in read & source.__globals__.keys():
             clone.__globals__[name] = self._current(source.__globals__[name], attributes, ())
         for cell, value in zip(cells, parameters.closure_of(source), strict=True):
             cell.cell_contents = self._current(value, attributes, ())
-        return self._clones[function]
+        if is_jitted(function) and not function._can_compile:  # it was given its signatures
+            for signature in function.nopython_signatures:
+                jitted.compile(signature)
+            jitted.disable_compile()
+        return jitted
 
     def _current(self, value: Any, attributes: frozenset[str], within: tuple[Any, ...]) -> Any:
         """A value that some code reads, with clones in place of the user's functions."""
@@ -192,12 +198,46 @@ class Compiler:
             for name in attributes & vars(value).keys():
                 setattr(module, name, self._current(vars(value)[name], attributes, (*within, value)))
             return module
+        if isinstance(value, tuple):
+            items = [self._current(item, attributes, within) for item in value]
+            return getattr(type(value), "_make", tuple)(items)
+        if sources := _frozen_sources(value):
+            self.frozen += filter(parameters.is_users, sources)
+            return value
         is_function = inspect.isfunction(value) or is_jitted(value)
         return self(value) if is_function and parameters.is_users(value) else value
 
 
-def _compile(functions: Functions) -> Any:
-    jit, own_reset = Compiler(), functions.reset
+def _frozen_sources(value: Any) -> list[Any]:
+    """The Python behind a helper that Numba compiles in a way of its own: @overload, @vectorize, @cfunc, @jitclass."""
+    if inspect.isfunction(value):
+        cpu_target.typing_context.refresh()
+        templates = getattr(cpu_target.typing_context._get_global_type(value), "templates", ())
+        overloads = [getattr(template, "_overload_func", template) for template in templates]
+        return [it for it in overloads if not it.__qualname__.startswith("register_jitable.")]
+    if is_jitted(value) or not type(value).__module__.startswith("numba."):
+        return []
+    if isinstance(value, type):
+        return list(value.__bases__)
+    return [value.__wrapped__] if hasattr(value, "__wrapped__") else []
+
+
+_first_digests: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+def _check_unchanged(frozen: list[Any]) -> None:
+    for source in frozen:
+        digest = parameters.digest(source)
+        if _first_digests.setdefault(source, digest) != digest:
+            raise ValueError(
+                f"a value that {source.__qualname__} reads has changed, but Numba keeps the old one: helpers made with "
+                "@overload, @vectorize, @cfunc or @jitclass cannot be compiled again. Pass it the value as an "
+                "argument, or define it again"
+            )
+
+
+def _compile(functions: Functions, jit: Compiler) -> Any:
+    own_reset = functions.reset
     reset, step = jit(functions.reset), jit(functions.step)
     observe = jit(functions.observe or (lambda state: state))
     reset_to = jit(
@@ -231,13 +271,16 @@ class Compiled:
 
     def __init__(self, functions: Functions | Derived) -> None:
         self._functions, self.digest = functions, 0
+        self._frozen: list[Any] = []
         self.refreshed()
 
     def refreshed(self) -> "Compiled":
         """Compiled again, if any value that the functions read has changed."""
         functions = functions_of(self._functions)
         if (digest := parameters.digest(functions)) != self.digest:
-            self.play, self.digest = _compile(functions), digest
+            jit = Compiler()
+            self.play, self.digest, self._frozen = _compile(functions, jit), digest, jit.frozen
+        _check_unchanged(self._frozen)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import random
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -53,32 +54,51 @@ class Copier:
     """Makes copies of an environment as it is now."""
 
     def __init__(self, env: Any) -> None:
-        from gymnasium.utils import EzPickle
-
         with borrowed(env) as original:
-            inner = original.unwrapped
-            # EzPickle makes the environment afresh, and so forgets what has been set since.
-            own = vars(inner) if isinstance(inner, EzPickle) else {}
-            settings = {name: it for name, it in own.items() if isinstance(it, PLAIN) and name[0] != "_"}
-            self._settings = {
-                name: it for name, it in settings.items() if not isinstance(it, (list, dict)) or _is_data(it)
-            }
             try:
-                self._template, self._settings = copy.deepcopy((original, self._settings))
+                self._template, self._settings = copy.deepcopy((original, _settings(original.unwrapped)))
             except Exception as error:
                 raise ValueError(f"mcrs cannot copy this environment ({error}). {USE_A_FACTORY}") from error
-            # The copy goes first, as anything that it reads from the original is then out of date.
-            copied, played = replay(self()), replay(original)
-            if copied != played and played == replay(original):
+            if _copy_reads(original):
                 raise ValueError(
-                    "a copy of this environment does not play as the original does, and mcrs plays copies. Does a "
-                    f"wrapper's function refer to the original? {USE_A_FACTORY}"
+                    "mcrs plays copies of this environment, but a function in it, such as a wrapper's, refers to the "
+                    f"original, which would stand still while a copy plays. {USE_A_FACTORY}"
                 )
 
     def __call__(self) -> Any:
         env, settings = copy.deepcopy((self._template, self._settings))
         vars(env.unwrapped).update(settings)
         return env
+
+
+def _settings(env: Any) -> dict[str, Any]:
+    """What a copy would lack. EzPickle makes the environment afresh, and so forgets what has been set since."""
+    from gymnasium.utils import EzPickle
+
+    own = dict(vars(env)) if isinstance(env, EzPickle) else {}
+    try:
+        copy.deepcopy(own)
+    except Exception:  # it holds something like a physics engine, which has to be made afresh
+        public = {name: it for name, it in own.items() if isinstance(it, PLAIN) and name[0] != "_"}
+        return {name: it for name, it in public.items() if not isinstance(it, (list, dict)) or _is_data(it)}
+    return own
+
+
+def _copy_reads(original: Any) -> bool:
+    """Whether a copy refers to a layer of the original, or to a part of one that changes in play. Functions are
+    not copied, so they can."""
+    copies: dict[int, Any] = {}
+    env, settings = copy.deepcopy((original, _settings(original.unwrapped)), copies)
+    vars(env.unwrapped).update(settings)
+    held = [it for layer in layers(env) for it in (type(layer), *vars(layer).values())]
+    shared = {id(it) for it in parameters.reached(held)} & copies.keys()
+    if not shared.isdisjoint(map(id, layers(original))):
+        return True
+    if not (parts := [copies[it] for it in shared]):
+        return False
+    before = parameters.digest(parts)
+    replay(env)
+    return parameters.digest(parts) != before
 
 
 def _is_data(container: Any) -> bool:
@@ -109,16 +129,45 @@ def seeded_reset(env: Any, seed: int) -> Any:
     return env.reset(seed=seed)
 
 
+def fingerprint(make: Callable[[], Any]) -> str:
+    """What tells one environment from another: its name, its options and, if a seed settles that, how it plays."""
+    env, twin = made(make, lift_limits=False), made(make, lift_limits=False)
+    played = replay(env)
+    return f"{env} {getattr(env.spec, 'kwargs', '')} {played if played == replay(twin) else ''}"
+
+
 def replay(env: Any) -> int:
-    """A digest of some play from a fixed seed, with actions that any mask allows."""
+    """A digest of some play from a fixed seed. A fault ends it: if a policy ever meets that, the engine reports it."""
+    record = []
+    with _global_generators_seeded(), contextlib.suppress(Exception):
+        for outcome in _random_play(env):
+            record.append(parameters.digest(outcome))
+    return parameters.digest(record)
+
+
+def _random_play(env: Any) -> Iterator[Any]:
+    """With actions that any mask allows."""
     rng, space, (observation, info) = np.random.default_rng(0), env.action_space, seeded_reset(env, 0)
-    record, length = [parameters.digest(observation)], 0
+    yield observation
+    length = 0
     for _ in range(REPLAY_STEPS):
         mask = np.asarray(info.get("action_mask", np.ones(space.n)), bool)
         action = rng.choice(np.flatnonzero(mask | ~mask.any()))
         observation, reward, terminated, truncated, info = env.step(int(space.start + action))
-        record.append(parameters.digest((observation, float(reward), bool(terminated), bool(truncated))))
+        yield observation, float(reward), bool(terminated), bool(truncated)
         length += 1
         if terminated or truncated or length == REPLAY_EPISODE:
             (observation, info), length = env.reset(), 0
-    return parameters.digest(record)
+
+
+@contextlib.contextmanager
+def _global_generators_seeded() -> Iterator[None]:
+    """Some environments draw from these. They are put back afterwards."""
+    pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)  # noqa: NPY002

@@ -13,7 +13,7 @@ from mcrs.arguments import Flags, flag, shown, table_size, whole
 from mcrs.errors import require
 from mcrs.labels import Labels, as_labels, find, plain
 from mcrs.layout import Layout, grid_layout
-from mcrs.sources.copies import Copier, layers, made, replay, seeded_reset
+from mcrs.sources.copies import Copier, fingerprint, layers, made, seeded_reset
 from mcrs.sources.functions import Derived, Functions
 from mcrs.sources.mdp import MDP
 from mcrs.sources.simulator import Simulator
@@ -181,8 +181,7 @@ class Adapter:
         action_mask: bool,
     ) -> None:
         self.make, self.lifts_limits = make, True
-        env = made(make, lift_limits=False)
-        self._description = f"{env} {getattr(env.spec, 'kwargs', '')} {replay(env)}"
+        self._description = fingerprint(make)
         self.states, self.actions, self.observe, self.place, self.action_mask = (
             states,
             actions,
@@ -194,8 +193,8 @@ class Adapter:
         self.sessions: dict[int, Session] = {}
 
     @property
-    def description(self) -> tuple[Any, ...]:
-        """What tells it from another."""
+    def _mcrs_identity(self) -> tuple[Any, ...]:
+        """What tells it from another, for `parameters.digest`."""
         return self._description, self.observe, self.place
 
     def with_limits(self) -> "Adapter":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,6 +117,8 @@ class Simulator(Environment):
         )
         states, allowed = self._clocked_states(limit), np.tile(self.allowed, (limit, 1))
         clocked._set_up(functions, states, self.actions, allowed, None, self._is_parallel)
+        if self._compiled is None:
+            clocked._first_digest = parameters.digest((self._first_digest, limit))
         clocked._observe = self._observe and partial(observe_clocked, self._observe, self.n_states)
         return clocked
 
@@ -132,7 +134,13 @@ class Simulator(Environment):
 
     @property
     def _digest(self) -> int:
-        return parameters.digest((self.allowed, functions_of(self._functions)))
+        functions = self._first_digest if self._compiled is None else self._compiled.refreshed().digest
+        return parameters.digest((self.allowed, functions))
+
+    @cached_property
+    def _first_digest(self) -> int:
+        """Worked out once, as plain functions may read a great deal, and may fill caches as they play."""
+        return parameters.digest(functions_of(self._functions))
 
     def _own_start(self) -> None:
         return None
@@ -148,7 +156,7 @@ class Simulator(Environment):
             if executor is not None:
                 run.check_worker = partial(check_parameters, self._functions, self._compiled.refreshed().digest)
         elif executor is not None or run.threads > 1:
-            replay = Replay(self._functions, self.allowed)
+            replay = Replay(self._functions, self.allowed, self.time_limit)
             run.check_worker = partial(replay.check_elsewhere, replay.checked(interleaved=not self._has_own_sessions))
         return run
 

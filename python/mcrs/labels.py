@@ -13,6 +13,10 @@ from mcrs import _native
 from mcrs.arguments import Flags, Hashes, Ints, is_several, shown
 
 SPARE_STATES, SPARE_ACTIONS = 1024, 32
+BY_ROW_ADVICE = (
+    "Numbers by row go in a column of the frame: keep it with from_frame(extra=...), and pass its name. For a policy, "
+    "that column holds its probability of the logged action"
+)
 
 
 class Names(tuple[Any, ...]):
@@ -243,6 +247,15 @@ def pandas_labels(table: Any) -> list[Labels]:
     return [] if all(isinstance(axis, range) for axis in axes) else axes
 
 
+def check_is_by_state(name: str, labels: Labels, space: Space) -> None:
+    """Only a log has rows, whose index in a frame can pass for states."""
+    if not space._ordered and hasattr(space, "_has_row_index") and space._has_row_index(labels):
+        raise ValueError(
+            f"{name} has {len(labels):,} labels, one for each row or episode of the data, but its labels must be "
+            f"states. {BY_ROW_ADVICE}. If this is a table by state, leave out some state that the log lacks"
+        )
+
+
 def bare_labels(name: str, shape: tuple[int | None, ...], space: Space) -> list[Labels]:
     """What the axes of an array without labels stand for: the known order, or else the integers as written.
     An axis whose size is `None` has labels of its own."""
@@ -255,9 +268,8 @@ def bare_labels(name: str, shape: tuple[int | None, ...], space: Space) -> list[
     if shape[0] is not None and space._has_rows(shape[0]):
         raise ValueError(
             f"{name} has {shape[0]:,} entries, which looks like one for each row or episode of the data, but an array "
-            "is a table by state. Numbers by row go in a column of the frame: keep it with from_frame(extra=...), and "
-            "pass its name. For a policy, that column holds its probability of the logged action. If this is a table "
-            "by state, give it labels, as in Policy(table, states=range(len(table))) or a dict"
+            f"is a table by state. {BY_ROW_ADVICE}. If this is a table by state, give it labels, as in "
+            "Policy(table, states=range(len(table))) or a dict"
         )
     for axis, size, what in axes:
         used = np.flatnonzero(space._live) if what == "state" else np.arange(len(axis))

@@ -15,6 +15,7 @@ from mcrs.labels import (
     Space,
     as_labels,
     bare_labels,
+    check_is_by_state,
     find,
     find_or_index,
     locate,
@@ -28,9 +29,18 @@ from mcrs.labels import (
 )
 from mcrs.policy import Policy, PolicyLike
 from mcrs.results.values import Values
+from mcrs.sources.columns import is_null
 from mcrs.sources.environment import Environment, as_environment
 from mcrs.sources.episodes import Episodes
-from mcrs.table import Table
+from mcrs.table import Choices, Table
+
+
+class SeriesRule(dict[Any, Any]):
+    """A pandas Series of actions, whose index may turn out to be that of a frame's rows."""
+
+    def __init__(self, index: Labels, actions: list[Any]) -> None:
+        super().__init__(zip(index, actions, strict=True))
+        self.index = index
 
 
 def as_space(source: object) -> Environment | Episodes:
@@ -43,21 +53,30 @@ def read_policy(policy: Any, name: str = "policy") -> Any:
         return policy
     if policy is None or isinstance(policy, (str, Values)):
         raise TypeError(f"{name} must be a Policy, an array, a dict or a function of the state, not {shown(policy)}")
-    if len(labels := pandas_labels(policy)) == 1:
-        return dict(zip(labels[0], policy.tolist(), strict=True))
+    if hasattr(policy, "iloc") and policy.ndim == 1:
+        actions = [None if _is_blank(action) else action for action in policy.tolist()]
+        if spelling(policy.index.name) == "state":
+            return dict(zip(as_labels("a pandas index", policy.index.tolist()), actions, strict=True))
+        if labels := pandas_labels(policy):
+            return SeriesRule(labels[0], actions)
+        if any(isinstance(action, str) for action in actions):
+            return actions
+        policy = [np.nan if action is None else action for action in actions]
     if starts_with(policy, str):
         return list(policy)
     table = Table.read(name, policy)
-    return Policy(table) if table.labels else table
+    return Policy(table) if table.labels and not isinstance(table, Choices) else table
 
 
-def tabulated(policy: PolicyLike, space: Space, name: str = "policy") -> Policy:
+def tabulated(policy: PolicyLike | Table, space: Space, name: str = "policy") -> Policy:
     """`policy` as a `Policy`. On a log it may take actions that the log lacks."""
     policy = read_policy(policy, name)
     if isinstance(policy, Policy):
         return policy
     if isinstance(policy, list):
         policy = dict(zip(bare_labels(name, (len(policy),), space)[0], policy, strict=True))
+    if isinstance(policy, SeriesRule):
+        check_is_by_state(name, policy.index, space)
     if isinstance(policy, Mapping):
         if space._ordered:
             policy = {space.states[locate(space.states, key, f"a state of {name}")]: it for key, it in policy.items()}
@@ -67,6 +86,10 @@ def tabulated(policy: PolicyLike, space: Space, name: str = "policy") -> Policy:
     if policy.values.ndim != 1:
         floats(name, policy.values, (None, None))
     states = policy.labels_in(name, space)[0]  # first, since a wrong shape explains any wrong sums
+    if isinstance(policy, Choices):
+        return _from_choices(policy, states, space, name)
+    if policy.values.ndim == 1 and not policy.labels:
+        _check_are_labels(policy.values, space, name)
     # A bare array may have far more rows than a log has scattered ids.
     is_scattered = not space._ordered and isinstance(space.states, Names)
     values = rearranged(policy.values, [states], [space.states], np.nan) if is_scattered else policy.values
@@ -79,6 +102,35 @@ def tabulated(policy: PolicyLike, space: Space, name: str = "policy") -> Policy:
     return found
 
 
+def _from_choices(choices: Choices, states: Labels, space: Space, name: str) -> Policy:
+    actions = choices.actions
+    if actions is None:
+        if not space._ordered:  # another log may have had other actions
+            return tabulated(Table(choices.values, choices.labels, choices._origin), space, name)
+        actions = space.actions
+    if all(isinstance(labels, range) for labels in (states, actions, space.states, space.actions)):
+        found = _from_actions(choices.values, states, space, name)
+    else:
+        chosen = zip(states, integers(name, choices.values).tolist(), strict=True)
+        found = tabulated({state: actions[it] if 0 <= it < len(actions) else it for state, it in chosen}, space, name)
+    found._origin = choices._origin
+    return found
+
+
+def _check_are_labels(numbers: Floats, space: Space, name: str) -> None:
+    """That a bare array of a log's actions cannot be one of positions among them, which would mean something else."""
+    actions = space.actions
+    if space._ordered or not (isinstance(actions, Names) and actions.has_integers):
+        return
+    given = np.unique(numbers[~np.isnan(numbers)])
+    if np.isin(given, np.arange(len(actions))).all():
+        for number in (int(it) for it in given if find(actions, it) != it):
+            raise ValueError(
+                f"{name} holds {number}, which may be the action {number} or, as from argmax, the position of "
+                f"{actions[number]!r} among the actions {sample(actions)}. Give a dict of actions by state"
+            )
+
+
 def _from_actions(actions: Floats, states: Labels, space: Space, name: str) -> Policy:
     """One action for each state: its index, unless the labels are numbers. Rows that hold neither are left blank, if
     no episode can need them."""
@@ -89,7 +141,7 @@ def _from_actions(actions: Floats, states: Labels, space: Space, name: str) -> P
         (actions >= 0) & (actions < (len(space.actions) if space._ordered else 2**31)) & (actions == np.rint(actions))
     )
     if not valid.all():
-        wrong = ~valid & (rearranged(space._live, [space.states], [states], False))
+        wrong = ~valid & ~np.isnan(actions) & rearranged(space._live, [space.states], [states], False)
         if wrong.any():
             state = int(wrong.argmax())
             raise ValueError(
@@ -105,7 +157,7 @@ def _from_actions(actions: Floats, states: Labels, space: Space, name: str) -> P
 
 
 def _from_rule(rule: Callable[[Any], Any], space: Space, name: str) -> Policy:
-    """Asks `rule` about each state that has actions. It may answer `None` where the policy never goes."""
+    """Asks `rule` about each state that has actions. It may answer `None` or NaN where the policy never goes."""
     actions = space.actions
     asked = space._live if not space._ordered or space.allowed is None else space.allowed.any(axis=1)
     entries: list[tuple[int, int, Any]] = []
@@ -119,7 +171,7 @@ def _from_rule(rule: Callable[[Any], Any], space: Space, name: str) -> Policy:
 
     for state in np.flatnonzero(asked).tolist():
         answer = rule(space.states[state])
-        if answer is None:
+        if _is_blank(answer):
             continue
         if isinstance(answer, Mapping):
             entries += [(state, place(action, state), probability) for action, probability in answer.items()]
@@ -145,6 +197,10 @@ def _from_rule(rule: Callable[[Any], Any], space: Space, name: str) -> Policy:
     if actions is space.actions:
         return Policy._over(space, table)
     return Policy(table, states=space.states, actions=actions)
+
+
+def _is_blank(answer: Any) -> bool:
+    return not isinstance(answer, str) and is_null(answer)
 
 
 def _is_action(answer: Any, actions: Labels) -> bool:

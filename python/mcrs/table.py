@@ -10,7 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrs.arguments import Flags, Floats, flags, floats
-from mcrs.labels import LabelIndex, Labels, Space, as_labels, bare_labels, pandas_labels, places, rearranged, sample
+from mcrs.labels import (
+    LabelIndex,
+    Labels,
+    Names,
+    Space,
+    as_labels,
+    bare_labels,
+    check_is_by_state,
+    pandas_labels,
+    places,
+    rearranged,
+    sample,
+)
 from mcrs.origin import GIVEN, Origin, origin_of
 
 
@@ -46,6 +58,8 @@ class Table:
         states, known = self.labels[0], space.states
         if space._ordered and isinstance(states, range) and isinstance(known, range) and len(states) > len(known):
             raise ValueError(f"{name} has {len(states):,} states, but there are {len(known):,}")
+        if not self._origin and (isinstance(states, Names) or self.values.ndim > 1):
+            check_is_by_state(name, states, space)
         return self.labels
 
     def under(self, name: str, space: Space) -> Floats:
@@ -53,6 +67,14 @@ class Table:
         if self.values.size == 0:
             raise ValueError(f"{name} is empty")
         return np.array(rearranged(self.values, self.labels_in(name, space), [space.states, space.actions], np.nan))
+
+
+@dataclass(frozen=True, eq=False)
+class Choices(Table):
+    """For each state, a position among the columns of one of mcrs's own tables, as `argmax` gives."""
+
+    actions: Labels | None = None
+    """The labels of those columns, if they are known."""
 
 
 def aligned(name: str, given: Any, labels: Sequence[Labels]) -> Any:
@@ -80,18 +102,53 @@ class TracedArray(np.ndarray[Any, Any]):
     _origin: Origin = GIVEN
     _labels: Sequence[Labels] = ()
     _gamma: float | None = None
+    _axes: Sequence[Labels] = ()
+    """The labels of the table that this was worked out from, entry by entry or by `argmax`."""
+    _holds_positions = False
 
     def _as_table(self) -> Table:
-        return Table(floats("a table", self), self._labels, self._origin, self._gamma)
+        if not self._holds_positions:
+            return Table(floats("a table", self), self._labels, self._origin, self._gamma)
+        states, actions = self._axes or (None, None)
+        labels = (states,) if isinstance(states, Names) else ()
+        return Choices(floats("a table", self), labels, self._origin, actions=actions)
+
+    def argmax(self, *args: Any, **kwargs: Any) -> Any:
+        return self._positions(np.argmax, *args, **kwargs)
+
+    def argmin(self, *args: Any, **kwargs: Any) -> Any:
+        return self._positions(np.argmin, *args, **kwargs)
+
+    def _positions(self, function: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+        found = _inheriting(function(np.asarray(self), axis, *args, **kwargs), [self])
+        if self.ndim == 2 and axis in (1, -1) and found.ndim == 1:
+            found = found.view(TracedArray)
+            found._axes, found._holds_positions = self._axes, True
+        return found
+
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        twin = super().copy(*args, **kwargs)
+        twin._axes, twin._holds_positions = self._axes, self._holds_positions
+        return twin
 
     def __array_finalize__(self, parent: object) -> None:
         self._origin = origin_of(parent)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else _inheriting(array, [self, *(context[1] if context else ())])
+        if return_scalar:
+            return array[()]
+        return self._entrywise(_inheriting(array, [self, *(context[1] if context else ())]))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _inheriting(super().__array_function__(function, types, args, kwargs), [self, *args])
+        if function in (np.argmax, np.argmin, np.nanargmax, np.nanargmin) and args and args[0] is self:
+            return self._positions(function, *args[1:], **kwargs)
+        result = _inheriting(super().__array_function__(function, types, args, kwargs), [self, *args])
+        return self._entrywise(result) if function in (np.nan_to_num, np.where, np.clip, np.round) else result
+
+    def _entrywise(self, result: Any) -> Any:
+        if isinstance(result, TracedArray) and self.ndim == 2 and result.shape == self.shape:
+            result._axes = self._axes
+        return result
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return traced, (np.asarray(self), self._origin, self._labels, self._gamma)
@@ -106,6 +163,7 @@ def traced(array: NDArray[Any], origin: Origin, labels: Sequence[Labels] = (), g
         return array
     view = array.view(TracedArray)
     view._origin, view._labels, view._gamma = origin, labels if origin else (), gamma
+    view._axes = view._labels
     return view
 
 

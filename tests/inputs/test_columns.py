@@ -141,7 +141,6 @@ def cut_by_row(frame):
         cut_by_step,
         lambda frame: cut_by_row(frame.drop(columns="step")),
         lambda frame: cut_by_step(frame[["episode", "step", "reward"]]),
-        lambda frame: cut_by_row(frame[["episode", "reward"]]),
         lambda frame: cut_by_row(
             frame.assign(step=pd.to_datetime(frame.step, unit="D"), episode=frame.episode.astype(str))
         ),

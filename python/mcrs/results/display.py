@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mcrs.arguments import choice
+from mcrs.arguments import choice, shown
 from mcrs.errors import require
 from mcrs.labels import Labels
 
@@ -40,10 +40,17 @@ class Result(abc.ABC):
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """The whole table, as a "pandas", "polars" or "pyarrow" one."""
-        import narwhals
-
         library = require(choice("backend", backend, ("pandas", "polars", "pyarrow")), backend)
-        return narwhals.from_dict(self._table_columns(lambda _: slice(None)), backend=library).to_native()
+        columns = {}
+        for name, column in self._table_columns(lambda _: slice(None)).items():
+            try:
+                columns[name] = _typed(column, library)
+            except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+                raise ValueError(
+                    f"{backend} has no type for the labels in the column {name!r}, such as {shown(column[0])}. "
+                    "Use backend='pandas', or labels that are all numbers or all text"
+                ) from error
+        return library.table(columns) if backend == "pyarrow" else library.DataFrame(columns)
 
     def _cells(self) -> list[list[str]]:
         """The header and the rows as text, with the middle of a long table left out."""
@@ -88,6 +95,20 @@ class Result(abc.ABC):
 
 def pick(labels: Labels, indices: NDArray[Any]) -> Column:
     return indices if isinstance(labels, range) else [labels[index] for index in indices.tolist()]
+
+
+def _typed(column: Column, library: Any) -> Any:
+    """Left to guess, pandas makes floats of integers beside a null, and the others take all integers for signed."""
+    labels = [it for it in column if it is not None] if isinstance(column, list) else []
+    are_integers = set(map(type, labels)) == {int}
+    is_unsigned = are_integers and min(labels) >= 0 and 2**63 <= max(labels) < 2**64
+    if library.__name__ == "polars":
+        return library.Series(column, dtype=library.UInt64 if is_unsigned else None)
+    if library.__name__ == "pyarrow":
+        return library.array(column, library.uint64() if is_unsigned else None)
+    if are_integers and len(labels) < len(column):
+        return library.array(column, "UInt64" if is_unsigned else "Int64" if max(map(abs, labels)) < 2**63 else object)
+    return column
 
 
 def text(value: Any) -> str:

@@ -103,6 +103,8 @@ class Frame:
     def labels_at(self, name: Any, rows: Any, like: Any) -> list[Any]:
         """The labels in some rows, spelt as in the column `like`, or `None` for nulls."""
         labels = self._as_labels(name, self.raw(name)[rows])
+        if not are_hashable(labels):
+            raise TypeError(f"column {name!r} holds something that cannot be a label")
         respelt = self._respelt.get(like, {})
         whole = (int(it) if isinstance(it, float) and it.is_integer() else it for it in labels)
         return [None if is_null(it) else respelt.get(it.strip(), it) if isinstance(it, str) else it for it in whole]
@@ -221,6 +223,13 @@ class Frame:
 def folded(name: Any) -> str:
     """A column's name, without its letter case, spaces and punctuation."""
     return "".join(filter(str.isalnum, str(name).casefold())) or str(name)
+
+
+def are_hashable(values: Iterable[Any]) -> bool:
+    with contextlib.suppress(TypeError):
+        hash(tuple(values))
+        return True
+    return False
 
 
 def _is_number(value: Any) -> bool:

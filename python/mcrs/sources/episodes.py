@@ -27,7 +27,7 @@ from mcrs.arguments import (
     table_size,
 )
 from mcrs.errors import Labelling
-from mcrs.labels import Labels, hashes, places, plain
+from mcrs.labels import Labels, Names, hashes, places, plain
 from mcrs.origin import Fingerprints, Provenance
 from mcrs.results.display import Column, Result, pick
 from mcrs.running import generator
@@ -239,7 +239,10 @@ class Episodes(Result):
     @overload
     def __getitem__(self, index: slice | ArrayLike) -> Episodes: ...
     def __getitem__(self, index: Any) -> Episode | Episodes:
-        """One `Episode`; or, for a slice, a mask or several indices, a log of those episodes."""
+        """One `Episode`; or, for a slice, a mask or several indices, a log of those episodes.
+
+        A pandas mask goes by its index, which holds the episodes' ids, unless that is the default one.
+        """
         if isinstance(index, (int, np.integer)) and not isinstance(index, np.timedelta64):
             if not -len(self) <= index < len(self):
                 raise IndexError(f"there is no episode at place {index}: the log has {len(self):,}")
@@ -249,6 +252,8 @@ class Episodes(Result):
                 name: None if (column := getattr(self, name)) is None else column[rows] for name in self._BY_STEP
             }
             return Episode(plain(self.ids[place]), **columns, truncated=bool(self.truncated[place]))
+        if hasattr(index, "iloc") and index.ndim == 1 and index.dtype.kind == "b":
+            index = self._aligned(index)
         try:
             chosen = np.arange(len(self))[index]
         except (IndexError, TypeError, ValueError, OverflowError):
@@ -256,6 +261,20 @@ class Episodes(Result):
         if chosen.ndim != 1 or len(chosen) == 0:
             raise ValueError(f"{shown(index)} selects no list of episodes")
         return self._selection(chosen, self.lengths[chosen])
+
+    def _aligned(self, mask: Any) -> list[Any]:
+        """A pandas mask, in the order of the episodes."""
+        labels, flags = list(map(plain, mask.index.tolist())), list(mask.tolist())
+        has_ids = self._reading is None or self._reading.has_ids
+        if labels == list(range(len(labels))) and (mask.index.name is None or not has_ids):
+            return flags
+        by_id, ids = dict(zip(labels, flags, strict=True)), list(map(plain, self.ids))
+        if not has_ids or len(by_id) < len(labels) or by_id.keys() != set(ids):
+            raise ValueError(
+                "the mask's index is not the ids of the log's episodes. Index it by those, or pass mask.to_numpy() if "
+                "it is in the order of log.ids"
+            )
+        return [by_id[it] for it in ids]
 
     def __iter__(self) -> Iterator[Episode]:
         return (self[place] for place in range(len(self)))
@@ -406,11 +425,24 @@ class Episodes(Result):
                 "not know that state"
             )
 
+    @property
+    def _lengths_of_data(self) -> tuple[int, ...]:
+        """The numbers of rows and of episodes, in this log and in the data that it came from."""
+        if self._lengths_of_whole is not None:
+            return self._lengths_of_whole
+        return self.n_steps, len(self), *([self._reading.rows] if self._reading else [])
+
+    def _has_row_index(self, labels: Labels) -> bool:
+        """Whether these are whole numbers, one for each row or episode, and too many to be the log's states.
+
+        A plain range is also what an environment's tables have, so it takes far more of those.
+        """
+        most = 8 * self._indexed_states + 16 if isinstance(labels, range) else 1.05 * self._indexed_states + 1
+        return len(labels) > most and len(labels) in self._lengths_of_data and all(type(it) is int for it in labels)
+
     def _has_rows(self, length: int) -> bool:
-        """Whether an array this long may be by row or by episode, of this log or of the data that it came from."""
-        size, lengths = self._indexed_states, self._lengths_of_whole
-        if lengths is None:
-            lengths = (self.n_steps, len(self), *([self._reading.rows] if self._reading else []))
+        """Whether an array this long may be by row or by episode."""
+        size, lengths = self._indexed_states, self._lengths_of_data
         if length > 1.05 * size + 1:
             return length in lengths or length >= max(1000, 50 * size)
         has_own_states = length == self.n_steps > 8 and int(np.count_nonzero(self._live)) > 0.9 * length
@@ -557,10 +589,17 @@ class Episodes(Result):
         ):
             if (column := getattr(self, name)) is not None:
                 columns[name] = column[shown_rows] if labels is None else pick(labels, column[shown_rows])
-        if self.next_state is not None and (self.last_state >= 0).all():
-            columns["next_state"] = pick(self.states, self.next_state[shown_rows])
+        if self.next_state is not None and (is_known := self.last_state >= 0).any():
+            labels = self.states if is_known.all() else Names([*self.states, None])  # −1 picks the null
+            columns["next_state"] = pick(labels, self.next_state[shown_rows])
         columns |= {"terminated": is_last & ~self.truncated[episode], "truncated": is_last & self.truncated[episode]}
-        return {**columns, **{name: column[shown_rows] for name, column in self.extra.items()}}
+        for name, column in self.extra.items():
+            heading = name
+            while heading in columns or (heading != name and heading in self.extra):
+                heading = f"extra_{heading}"
+            if name not in ("reward", "behavior_prob") or not np.array_equal(column, getattr(self, name)):
+                columns[heading] = column[shown_rows]
+        return columns
 
 
 ROLES = (

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrs.arguments import DEFAULT, Codes, Flags, Floats, Ints, as_list, shown, table_size
-from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, plain, union
+from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, plain, spelling, union
 from mcrs.policy import Policy
-from mcrs.sources.columns import Frame, coded, folded, missing
+from mcrs.sources.columns import Frame, are_hashable, coded, folded, missing
 from mcrs.sources.episodes import Episodes, Reading
 from mcrs.sources.sorting import Sorting
 from mcrs.weighting import MIN_PROBABILITY
@@ -28,7 +28,10 @@ AMBIGUOUS_FLAGS = {
     for prefix in ("", "is", "episode")
     for ending in ("", "s")
 } - {"last", "lasts"}
-MAYBE_STEPS = {"t", "ts", "time", "timestamp", "datetime", "date", "steps", "bloc", "turn", "round", "period", "stage"}
+FLAG_SPELLINGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
+TIMESTAMPS = {"ts", "timestamp", "datetime", "date"}
+MAYBE_STEPS = TIMESTAMPS | {"t", "time", "steps", "bloc", "turn", "round", "period", "stage"}
+EARLIEST_UNIX_TIME = 1e9
 ROUNDING = 1e-6  # by which a probability may pass 1
 
 
@@ -102,8 +105,22 @@ def _refuse_other_orders(table: Frame, candidates: list[Any], offsets: Ints) -> 
             except TypeError:
                 continue
             falls[offsets[:-1]] = False
-            advice = f"the row before is later. Pass step={name!r} to sort by it, or step=None to keep the rows' order"
-            table.refuse(name, falls, advice)
+            if falls.any() and (folded(name) in TIMESTAMPS or _is_an_order(column, falls, offsets)):
+                advice = f"Pass step=None if the rows are in order as they are, or step={name!r} to sort them by it"
+                table.refuse(name, falls, f"that looks like a time, and the row before is later. {advice}")
+
+
+def _is_an_order(column: NDArray[Any], falls: Flags, offsets: Ints) -> bool:
+    """Timestamps are. So are numbers that differ within each episode, if they count from one origin or only fall."""
+    if column.dtype.kind in "MO" or (column.dtype.kind != "m" and np.nanmin(column).item() > EARLIEST_UNIX_TIME):
+        return True
+    lengths = np.diff(offsets)
+    episode = np.repeat(np.arange(len(lengths)), lengths)
+    ordered, is_inner = column[np.lexsort((column, episode))], episode[1:] == episode[:-1]
+    if (ordered[1:] == ordered[:-1])[is_inner].mean() > 0.01:
+        return False
+    origins = ordered[offsets[:-1][lengths > 1]]
+    return bool((origins == np.sort(origins)[len(origins) // 2]).mean() > 2 / 3 or falls[1:][is_inner].mean() > 0.99)
 
 
 def _several(table: Frame, role: str, names: Any) -> list[Any]:
@@ -112,13 +129,19 @@ def _several(table: Frame, role: str, names: Any) -> list[Any]:
 
 def _refuse_ambiguous_flags(table: Frame, used: set[Any]) -> None:
     for name in table.names:
-        if folded(name) in AMBIGUOUS_FLAGS and name not in used:
+        if folded(name) in AMBIGUOUS_FLAGS and name not in used and _holds_flags(table.raw(name)):
             raise ValueError(
                 f"the column {name!r} means different things in different tools. Pass terminated={name!r} if it marks "
                 f"real endings, truncated={name!r} if it marks episodes that were cut short, or "
                 "terminated=None if every "
                 "episode ran to its end"
             )
+
+
+def _holds_flags(column: NDArray[Any]) -> bool:
+    given = column[~missing(column)]
+    values = given if given.dtype.kind == "O" else np.unique(given)
+    return len(values) > 0 and all(spelling(value) in FLAG_SPELLINGS for value in values)
 
 
 def _sort_into_episodes(table: Frame, episode: Any, step: Any) -> tuple[Ints, NDArray[Any], NDArray[Any] | None]:
@@ -172,9 +195,7 @@ def _check_continuity(table: Frame, states: list[Any], next_states: list[Any], o
         claimed, wrong = table.raw(next_state)[inner], np.zeros(offsets[-1], bool)
         given = ~missing(claimed)
         claimed, following = claimed[given], table.raw(state)[inner[given] + 1]
-        has_arrays = any(
-            column.dtype.kind == "O" and np.ndarray in set(map(type, column)) for column in (claimed, following)
-        )
+        has_arrays = any(column.dtype.kind == "O" and not are_hashable(column) for column in (claimed, following))
         wrong[inner[given]] = True if has_arrays else claimed != following
         # Labels may be written in more than one way.
         if len(rows := np.flatnonzero(wrong)):

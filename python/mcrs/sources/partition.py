@@ -91,8 +91,8 @@ def _id(ends: list[Ends], piece: int) -> Any:
 def _continuations(ends: list[Ends]) -> tuple[Ints, Flags]:
     """The pieces of episodes in order of id and step, and whether each continues the one before it.
 
-    Pieces with one id are separate episodes if the first has ended, if their steps start alike, or if their parts
-    number episodes alike.
+    Pieces with one id are one episode if their steps count on, or if flags show that just those had not ended. They
+    are two if the first has ended, if their steps start alike, or if their parts each number episodes afresh.
     """
     keys = np.concatenate([np.empty(0, np.uint64), *(hashes(part.ids) for part in ends)])
     if (np.diff(np.sort(keys)) != 0).all():
@@ -103,32 +103,45 @@ def _continuations(ends: list[Ends]) -> tuple[Ints, Flags]:
     first, last = np.concatenate(spans).T if has_steps else (part, part)
     pieces = np.lexsort((part, first, keys))
     before, after = pieces[:-1], pieces[1:]
-    is_open = (keys[before] == keys[after]) & ~np.concatenate([it.reading.is_flagged for it in ends])[before]
-
-    # Two parts number their episodes alike if each shared id has the same place in both.
-    place = np.arange(len(keys)) - np.searchsorted(part, part)
-    _, couple = np.unique(part[before] * len(ends) + part[after], return_inverse=True)
+    is_flagged = np.concatenate([it.reading.is_flagged for it in ends])
     is_namesake = keys[before] == keys[after]
-    is_renumbered = (np.bincount(couple, is_namesake & (place[before] != place[after])) == 0)[couple]
-    if not has_steps:
-        is_lone = (np.bincount(couple, is_namesake) == 1)[couple] & (part[after] == part[before] + 1)
-        is_open &= ~is_renumbered
-        continues = is_open & (is_lone | np.concatenate([it.truncated for it in ends])[before])
-    elif (
-        first.dtype.kind in "iu" and (first[after] == last[before] + 1)[is_open & (first[after] > first[before])].all()
-    ):
-        continues = is_open = is_open & (first[after] > first[before])
+    is_open = is_namesake & ~is_flagged[before] & (first[after] > first[before])
+    follows = is_open & (first[after] > last[before])
+    _, couple = np.unique(part[before] * len(ends) + part[after], return_inverse=True)
+
+    def in_same_parts(pairs: Flags) -> Ints:
+        return np.bincount(couple[pairs], minlength=len(couple))[couple]
+
+    if has_steps and first.dtype.kind in "iu" and (first[after] == last[before] + 1)[is_open].all():
+        continues = is_open
     else:
-        is_open &= (first[after] > first[before]) & ~(is_renumbered & (first[after] <= last[before]))
-        is_counted = first.dtype.kind in "iu" and first.min() in (0, 1)
-        continues = is_open & (first[after] > last[before]) & ~is_renumbered & (not is_counted)
+        reuses_ids = in_same_parts(is_namesake & ~follows) > 0
+        shared, is_dense = _shared_ids(part, np.union1d(before[is_namesake], after[is_namesake]))
+        # A cut between two rows leaves a part with at most two shared ids, one at each end.
+        is_several = (in_same_parts(is_namesake) > 1) | (np.maximum(shared[before], shared[after]) > 2)
+        is_renumbered = is_several & is_dense[before] & is_dense[after]
+        # Where times follow on, the same ids may as well be one panel in periods.
+        is_open &= ~(is_renumbered & (reuses_ids | (not has_steps)))
+        is_unfinished = np.concatenate([it.truncated for it in ends]) & ~is_flagged
+        is_abandoned = is_unfinished.copy()
+        is_abandoned[before[follows]] = False
+        all_resume = (np.bincount(part, is_abandoned) == 0)[part[before]]
+        is_counted = has_steps and first.dtype.kind in "iu" and first.min() in (0, 1)
+        continues = follows & is_unfinished[before] & all_resume & ~reuses_ids & ~is_renumbered & (not is_counted)
     if (unclear := is_open & ~continues).any():
         raise ValueError(
-            f"episode {_id(ends, after[unclear.argmax()])!r} is in more than one part, and its steps do not show "
-            "whether those are pieces of one episode. Put all the rows of an episode in one part, and give each "
-            "episode an id of its own"
+            f"episode {_id(ends, after[unclear.argmax()])!r} is in more than one part, and nothing shows whether those "
+            "are pieces of one episode. If they are, concatenate the frames and read them as one. If not, give each "
+            "episode an id of its own, or add a step column that counts from 0 in each"
         )
     return pieces, np.concatenate([[False], continues])
+
+
+def _shared_ids(part: Ints, shared: Ints) -> tuple[Ints, Flags]:
+    """For each piece: how many of its part's pieces are `shared`, and whether nearly all are, up to the last such."""
+    counts, reach = np.bincount(part[shared], minlength=part[-1] + 1), np.zeros(part[-1] + 1, np.int64)
+    np.maximum.at(reach, part[shared], shared - np.searchsorted(part, part[shared]) + 1)
+    return counts[part], (counts >= 0.9 * reach)[part]
 
 
 def rejoined(source: object) -> object:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from mcrs.arguments import is_several
 from mcrs.labels import find, pandas_labels, plain
 from mcrs.origin import origin_of
 from mcrs.sources.episodes import Episodes
@@ -18,7 +17,9 @@ def with_row_policy(log: Episodes, policy: Any) -> tuple[Episodes, Any]:
     is_array = isinstance(policy, (list, tuple, np.ndarray)) or (
         hasattr(policy, "to_numpy") and hasattr(policy, "__len__")
     )
-    if not (is_array and is_several(policy)) or len(policy) != log.n_steps or log.action is None or origin_of(policy):
+    if not is_array or getattr(policy, "ndim", 1) == 0:
+        return log, policy
+    if len(policy) != log.n_steps or log.action is None or origin_of(policy):
         return log, policy
     labels = pandas_labels(policy)
     if labels and np.asarray(policy.index).dtype.kind not in "iu":

@@ -18,7 +18,7 @@ RUNS = 1000
 KINDS = "Estimate", "Improvement", "Distribution", "V", "Q"
 FEWEST_VISITS = 10  # on average, for an entry to be scored
 Scores = dict[str, np.ndarray]
-"""For each kind of result and each of its entries: whether it is reliable, whether it covers, and whether it is near."""
+"""For each kind of result and each of its entries: whether it is reliable, covers the truth, and is near it."""
 
 RETURNS = {
     "normal": stats.norm(),

@@ -8,7 +8,7 @@ from support import assert_share_at_least
 
 ROW = np.arange(4000)
 STATE, ACTION = ROW % 2, ROW // 2 % 2
-REWARD = 1.0 * (ROW // 4 % 10 < np.where(ACTION, 8, 2))  # action 1 earns exactly 0.8, and action 0 earns 0.2
+REWARD = 1.0 * (np.where(ACTION, 8, 2) > ROW // 4 % 10)  # action 1 earns exactly 0.8, and action 0 earns 0.2
 read = mcrs.Episodes.from_frame
 
 

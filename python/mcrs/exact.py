@@ -58,7 +58,7 @@ def action_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats
     """Q, without the time limit. Terminal states are 0, and other actions that are not allowed NaN."""
     dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
     values = _state_values(mdp, dynamics, as_policy(policy, mdp), gamma, mdp._first)
-    return _masked(mdp, dynamics.backup(values, gamma), mdp.allowed)
+    return _discounted(_masked(mdp, dynamics.backup(values, gamma), mdp.allowed), gamma)
 
 
 def _masked(mdp: MDP, q: Floats, allowed: Flags) -> Floats:
@@ -142,7 +142,7 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
         if not _improve(dynamics, gamma, penalty, actions, values):
             values[doomed] = np.nan
             q = _masked(mdp, dynamics.backup(values, gamma), permitted)
-            return Solution(policy, frozen(_discounted(values, gamma)), frozen(q))
+            return Solution(policy, frozen(_discounted(values, gamma)), frozen(_discounted(q, gamma)))
 
 
 def _improve(dynamics: Dynamics, gamma: float, penalty: Floats, actions: Ints, values: Floats) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from mcrs.arguments import Hashes, Ints
 COINCIDENCE = 1e-3  # a match that is less likely than this is not by chance
 SAMPLED = 1 << 14  # of a large log's episodes, about this many are compared
 FEWEST_IN_A_PART = 100
+CORRECTED = 0.01  # the share of episodes that may have been edited, in what is still the same log
 
 
 class Provenance(NamedTuple):
@@ -48,7 +50,8 @@ GIVEN = Origin()
 
 
 def origin_of(table: object) -> Origin:
-    return getattr(table, "_origin", GIVEN)
+    """A method, such as `policy.act`, has that of its owner."""
+    return getattr(table.__self__ if isinstance(table, MethodType) else table, "_origin", GIVEN)
 
 
 class Fingerprints(NamedTuple):
@@ -118,10 +121,13 @@ class _Matches:
         namesakes = _count_in(self._ids, ids)
         is_shared = namesakes > 0
         ids, contents, namesakes = ids[is_shared], contents[is_shared], namesakes[is_shared]
-        if len(ids) < fewest or not _count_in(self._both, ids ^ contents).all():
+        if len(ids) < fewest:
             return False
-        chances = namesakes * _count_in(self._contents, contents) / len(self._contents)
-        return bool(np.log(chances.clip(max=1)).sum() < math.log(COINCIDENCE))
+        is_same = _count_in(self._both, ids ^ contents) > 0
+        chances = (namesakes * _count_in(self._contents, contents) / len(self._contents)).clip(max=1)
+        if np.count_nonzero(~is_same) > CORRECTED * (1 - chances).sum():
+            return False
+        return bool(np.log(chances[is_same]).sum() < math.log(COINCIDENCE))
 
 
 def _count_in(ordered: Hashes, wanted: Hashes) -> Ints:

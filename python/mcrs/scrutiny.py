@@ -8,7 +8,7 @@ from mcrs import verdict
 from mcrs.keywords import Keywords
 from mcrs.origin import origin_of
 from mcrs.sources.stream import Stream
-from mcrs.support import BehaviorRecord, Gaps, find_gaps
+from mcrs.support import BehaviorRecord, Gaps, WholeLog, find_gaps
 from mcrs.weighting import Weighted
 
 
@@ -17,7 +17,7 @@ class Scrutiny:
 
     def __init__(self, policy: Any, keywords: Keywords, *, played: bool = False) -> None:
         self._policy, self._keywords, self._is_played = policy, keywords, played
-        self.behavior = BehaviorRecord()
+        self.behavior, self._whole = BehaviorRecord(), WholeLog(keywords.source)
         self._episodes = self._steps = self._deferred_steps = 0
         self._unsupported = self._unseen = 0.0
         self._gap, self._is_gap_declared = "", False
@@ -31,7 +31,7 @@ class Scrutiny:
         self.behavior.read(found)
         if found.deferred.any():
             self._deferred_steps += int(log._pair_counts[found.deferred].sum())
-        gaps = None if self._is_played else find_gaps(found)
+        gaps = None if self._is_played else find_gaps(found, self._whole)
         if gaps is not None:
             unsupported, unseen = (0.0 if it is None else float(it[log.offsets[:-1]].sum()) for it in gaps[:2])
             if not self._gap or unsupported > self._unsupported == 0:

@@ -4,18 +4,20 @@ and the largest ratio."""
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from mcrs import _native
-from mcrs.arguments import Flags, Floats
+from mcrs.arguments import Flags, Floats, Ints
 from mcrs.errors import Labelling
-from mcrs.labels import Labels
-from mcrs.sources.episodes import Propensities
-from mcrs.table import GrowingTable
+from mcrs.labels import Labels, rearranged
+from mcrs.sources.episodes import Episodes, Propensities
+from mcrs.table import GrowingTable, Table
 from mcrs.verdict import ROUNDING
-from mcrs.weighting import Weighted, by_row
+from mcrs.weighting import Weighted, by_row, require_probabilities
 
 SURELY_SEEN = 12  # an action expected this many times is missing by a chance of 6e-6
 CLEARLY_WANTED = 5  # steps
@@ -34,14 +36,50 @@ class Gaps(NamedTuple):
     """Whether by the behaviour policy that the user gave, so that even the least is no matter of rounding."""
 
 
-def find_gaps(found: Weighted) -> Gaps | None:
+class WholeLog:
+    """What all the parts of a source show of each pair: an action that one part lacks, another may have."""
+
+    def __init__(self, source: object) -> None:
+        self._parts = source if isinstance(source, (list, tuple)) else None
+        self.is_known = self._parts is not None or isinstance(source, Episodes)
+        """An iterator cannot be read ahead."""
+
+    def counts(self, part: Episodes) -> Floats | Ints:
+        return part._pair_counts if self._parts is None else self._under(self._counts, part)
+
+    def propensities(self, part: Episodes) -> Propensities:
+        if self._parts is None:
+            return part._propensities
+        return Propensities(*np.moveaxis(self._under(self._propensities, part), -1, 0))
+
+    @cached_property
+    def _counts(self) -> Table:
+        return self._gathered(np.add, lambda part: part._pair_counts.astype(float))
+
+    @cached_property
+    def _propensities(self) -> Table:
+        return self._gathered(_merged, lambda part: np.stack(require_probabilities(part)._propensities, axis=-1))
+
+    def _gathered(self, merge: Callable[[Floats, Floats], Floats], cells: Callable[[Episodes], Floats]) -> Table:
+        total = GrowingTable(merge)
+        for part in self._parts or ():
+            total.add(cells(part._tabular()), [part.states, part.actions])
+        assert total.table is not None
+        return total.table
+
+    @staticmethod
+    def _under(table: Table, part: Episodes) -> Floats:
+        return rearranged(table.values, table.labels, [part.states, part.actions], 0.0)
+
+
+def find_gaps(found: Weighted, whole: WholeLog) -> Gaps | None:
     log, behavior = found.log, found.behavior
     if found.ratios.behavior is None:
         return None
     is_estimated = behavior is not None and behavior._origin.is_estimated
     masses, by_state = np.zeros((2, 0, 0)), np.zeros((2, len(log.states)))
     if found.target is not None:
-        masses = found.target._probabilities * np.stack(_missing_pairs(found))
+        masses = found.target._probabilities * np.stack(_missing_pairs(found, whole))
         by_state = masses @ np.ones(len(log.actions))
         by_state[0] += found.undefined
         by_state[by_state <= ROUNDING] = 0
@@ -51,42 +89,45 @@ def find_gaps(found: Weighted) -> Gaps | None:
     if behavior is None:
         certainty[0] = log._has_certain_actions and (found.target is None or not log._propensities.depend_on_pair_alone)
     elif found.target is None:
-        certainty[0] = log._pair_counts.sum(axis=1) >= 2 * SURELY_SEEN if is_estimated else True
+        certainty[0] = whole.counts(log).sum(axis=1) >= 2 * SURELY_SEEN if is_estimated else True
         certainty[1] = ~certainty[0]
 
     onward: list[Floats | None] = [None, None]
-    for kind in np.flatnonzero(by_state.any(axis=1) | certainty.any(axis=1)):
+    for kind in np.flatnonzero(by_state.any(axis=1) | certainty.any(axis=1)).tolist():
         sums = _native.onward_gaps(log._logged, found.ratios, by_state[kind], certainty[kind])
         onward[kind] = sums if sums.any() else None
     if onward[0] is None and onward[1] is None:
         return None
     kind = int(onward[0] is None)
-    example = _example(found, by_state[kind], masses[kind])
+    example = _example(found, by_state[kind], masses[kind], "the log" if kind else "the behaviour policy")
     return Gaps(onward[0], onward[1], example, behavior is not None and not is_estimated)
 
 
-def _missing_pairs(found: Weighted) -> tuple[Flags, Flags]:
-    """The pairs that the behaviour policy never takes, and those that it is only estimated never to."""
+def _missing_pairs(found: Weighted, whole: WholeLog) -> tuple[Flags, Flags]:
+    """The pairs that the behaviour policy never takes, and those that the log only happens to lack."""
     log, behavior = found.log, found.behavior
     assert found.target is not None
     if behavior is not None and not behavior._origin.is_estimated:
         never = (behavior._probabilities == 0) & log._live[:, None]
         return never, np.zeros_like(never)
-    counts = log._pair_counts if behavior is not None else log._propensities.rows
+    logged = whole.propensities(log) if behavior is None else None
+    counts = whole.counts(log) if logged is None else logged.rows
     visits = counts.sum(axis=1, keepdims=True)
     is_wanted = visits * found.target._probabilities >= CLEARLY_WANTED
-    if behavior is not None:
+    is_expected = is_wanted & (visits >= SURELY_SEEN * max(int(np.count_nonzero(counts.any(axis=0))), 2))
+    if logged is None:
+        assert behavior is not None
         missing = (behavior._probabilities == 0) & (visits > 0)
-        never = missing & is_wanted & (visits >= SURELY_SEEN * max(int(np.count_nonzero(counts.any(axis=0))), 2))
-        return never, missing & ~never
-    logged = log._propensities
-    never = is_wanted & (visits >= SURELY_SEEN * logged.greatest_inverse.max())
+        return missing & is_expected, missing & ~is_expected
     if logged.depend_on_pair_alone:
-        never |= logged.greatest.sum(axis=1, keepdims=True) >= 1 - ROUNDING
-    return never & (counts == 0), np.zeros_like(never)
+        left = 1 - logged.greatest.sum(axis=1, keepdims=True)
+        never = (left <= ROUNDING) | (is_wanted & (visits * left >= SURELY_SEEN) & whole.is_known)
+    else:
+        never = is_wanted & (visits >= SURELY_SEEN * logged.greatest_inverse.max()) & whole.is_known
+    return (counts == 0) & never, (counts == 0) & ~never & is_expected & whole.is_known
 
 
-def _example(found: Weighted, by_state: Floats, by_pair: Floats) -> str:
+def _example(found: Weighted, by_state: Floats, by_pair: Floats, lacking: str) -> str:
     log = found.log
     if not by_state.any():
         target, behavior = (by_row(column, log) for column in found.ratios[:2])
@@ -96,7 +137,7 @@ def _example(found: Weighted, by_state: Floats, by_pair: Floats) -> str:
     if found.undefined[state]:
         return f"the policy has no rule for {log._labelling.place(state)}"
     place = log._labelling.place(state, int(by_pair[state].argmax()))
-    return f"in {place}, the target policy takes this action, but the behaviour policy never does"
+    return f"in {place}, the target policy takes this action, but {lacking} never does"
 
 
 class BehaviorRecord:
@@ -143,6 +184,14 @@ class BehaviorRecord:
                     f"{rows[state, action] / visits[state, 0]:.1%} of {visits[state, 0]:,.0f} steps, with a "
                     f"probability of about {rows[state, action] / sums[state, action]:.3g}"
                 )
+        # Where b leaves little for the other actions, they should have been seen with as little.
+        least = np.divide(1, logged.greatest_inverse, out=np.full(logged.rows.shape, np.inf), where=logged.rows > 0)
+        excess = least + least.min(axis=1, keepdims=True) > 1 + ROUNDED
+        for state, action in np.argwhere(excess & (logged.inverses - logged.rows >= SURELY_SEEN))[:1]:
+            return (
+                f"the behaviour probabilities cannot be right: {Labelling(states, actions).place(state, action)} has "
+                f"at least {least[state, action]:.3g}, yet no step in that state has under {least[state].min():.3g}"
+            )
         return None
 
     def ratio_bound(self) -> float:

@@ -18,6 +18,7 @@ Numbers: TypeAlias = Any
 """A float, or an array of them."""
 
 MIN_EFFECTIVE_SAMPLE_SIZE = 100
+AMPLE_SAMPLE_SIZE = 1000
 MIN_FOR_A_RANGE_SEEN = 30  # effective episodes
 MIN_VARIANCE_SUPPORT = 10
 MAX_PARETO_K, FINITE_VARIANCE_K = 0.7, 0.5
@@ -87,6 +88,8 @@ class Basis(NamedTuple):
     """The same, for actions that an estimated behaviour policy has too few steps to show."""
     gap: str = ""
     """An example of either."""
+    is_clipped: bool = False
+    """Whether the weights are, so that they fall short of 1 though no episode is missing."""
 
     def weight_departs(self, standard_errors: float) -> tuple[Any, Any]:
         """Whether the mean weight is that far under 1, and whether it is that far over."""
@@ -96,7 +99,15 @@ class Basis(NamedTuple):
     @property
     def lacks_returns(self) -> Any:
         """Whether episodes are missing whose returns could be anything."""
-        return (self.weight_departs(3)[0] | (self.unsupported > 0)) & (not self.is_bounded)
+        lacks_weight = self.weight_departs(3)[0] & (not self.is_clipped)
+        return (lacks_weight | (self.unsupported > 0)) & (not self.is_bounded)
+
+    @property
+    def has_ample_weight(self) -> Any:
+        """Whether the weights have shown enough of themselves for the central limit theorem to hold."""
+        is_low, is_high = self.weight_departs(3)
+        is_large = self.effective_sample_size >= AMPLE_SAMPLE_SIZE
+        return is_large & np.logical_not(is_low | is_high | self.is_clipped)
 
     @property
     def has_heavy_tail(self) -> Any:

@@ -54,6 +54,10 @@ impl Functions {
     }
 }
 
+fn flag(value: &Bound<PyAny>) -> PyResult<bool> {
+    value.is_truthy().map_err(|_| misfit("terminated and truncated must be true or false", value))
+}
+
 fn misfit(rule: &str, value: &Bound<PyAny>) -> PyErr {
     PyTypeError::new_err(format!("{rule}, not {value:?}"))
 }
@@ -78,8 +82,8 @@ impl Simulator for Functions {
                     state = items.get_item(0)?;
                     let reward = items.get_borrowed_item(1)?;
                     let reward = reward.extract().map_err(|_| misfit("a reward must be a number", &reward))?;
-                    let terminated = items.get_borrowed_item(2)?.is_truthy()?;
-                    let truncated = items.len() == 4 && items.get_borrowed_item(3)?.is_truthy()?;
+                    let terminated = flag(&*items.get_borrowed_item(2)?)?;
+                    let truncated = items.len() == 4 && flag(&*items.get_borrowed_item(3)?)?;
                     let index = if terminated { -1 } else { self.index(&state)? };
                     next_action = agent.record(index, reward, terminated, truncated)?;
                 }

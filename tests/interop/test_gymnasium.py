@@ -82,15 +82,19 @@ def test_blackjack_v1_agrees_with_the_exact_values():
         mcrs.control.exploring_starts(source, episodes=10)
 
 
+@pytest.mark.skipif("Taxi-v4" not in gymnasium.registry, reason="this Gymnasium has an older Taxi")
+def test_taxi_is_a_model_unless_the_passenger_is_fickle():
+    assert isinstance(mcrs.from_gymnasium(gymnasium.make("Taxi-v4", is_rainy=True)), mcrs.MDP)
+    assert not mcrs.from_gymnasium("Taxi-v4", action_mask=True).allowed.all()
+    assert isinstance(mcrs.from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True)), mcrs.Simulator)
+
+
 def test_p_is_read_only_where_it_is_the_whole_truth():
     class Subclass(gymnasium.envs.toy_text.FrozenLakeEnv):
         def step(self, action):
             return super().step(0)
 
-    assert isinstance(mcrs.from_gymnasium(gymnasium.make("Taxi-v4", is_rainy=True)), mcrs.MDP)
-    assert not mcrs.from_gymnasium("Taxi-v4", action_mask=True).allowed.all()
-    for env in (gymnasium.make("Taxi-v4", fickle_passenger=True), Subclass()):
-        assert isinstance(mcrs.from_gymnasium(env), mcrs.Simulator)
+    assert isinstance(mcrs.from_gymnasium(Subclass()), mcrs.Simulator)
     assert isinstance(mcrs.from_gymnasium(Subclass(), trust_p=True), mcrs.MDP)
     with pytest.raises(ValueError, match="observe="):
         mcrs.from_gymnasium("CartPole-v1")

@@ -95,3 +95,40 @@ def test_but_it_acts_on_many(lucky, chosen):
     reward, chance = action | np.arange(len(action)) % 2, np.where(action, 0.02, 0.98)
     log = bandit_log(state=0 * action, action=action, reward=reward, behavior_prob=chance)
     assert control.off_policy(log).policy.act(0) == chosen
+
+
+PAYS = np.array([[1.0, -5, 0], [2, 0, 0]])  # to stay, to move, and to quit
+
+
+def test_a_way_to_end_does_not_hide_that_the_time_limit_decides():
+    def step(state, action, rng):
+        return (state + action) % 2, PAYS[state, action], action == 2
+
+    outcomes = [
+        (state, action, (state + action) % 2, chance, PAYS[state, action], chance < 0.5)
+        for state in (0, 1)
+        for action in (0, 1)
+        for chance in (0.999, 0.001)
+    ]
+    seldom_ending = mcrs.MDP.from_outcomes(*zip(*outcomes, strict=True), start=0, time_limit=4)
+    for env in (mcrs.Simulator(lambda rng: 0, step, n_states=2, n_actions=3, time_limit=4), seldom_ending):
+        with pytest.raises(mcrs.NonTerminatingError, match="with_clock"):
+            control.on_policy(env, episodes=20_000, rng=1)
+        learned = control.on_policy(env.with_clock(), episodes=20_000, rng=1).policy
+        assert [learned.act((step, 0)) for step in range(4)] == [0] * 4
+
+
+def test_one_of_many_rare_actions_is_not_taken_for_being_lucky():
+    chances, stays = np.array([0.62, *[0.02] * 19]), []
+    for rng in map(np.random.default_rng, range(200)):
+        action = rng.choice(20, 600, p=chances)
+        reward = 1.0 * (rng.random(600) < np.where(action, 0.5, 0.6))
+        log = bandit_log(state=np.zeros(600, int), action=action, reward=reward, behavior_prob=chances[action])
+        stays.append(control.off_policy(log).policy.act(0) == 0)
+    assert_share_at_least(stays, 0.99)
+
+
+def test_a_learned_policy_prints_in_a_windows_console():
+    assert "gamma" in str(control.on_policy(mcrs.envs.blackjack(), episodes=100, rng=0)).encode("cp1252").decode(
+        "cp1252"
+    )

@@ -172,3 +172,9 @@ def test_with_as_many_actions_as_states_the_layout_is_asked_for():
 def test_an_absorbing_state_ends_episodes():
     model = MDP.from_arrays(np.array([[[0.0, 1]], [[0, 1]]]), [[2.0], [0]], start=0)
     assert exact.solve(model).state_values.tolist() == [2, 0]
+
+
+def test_the_argmax_of_exact_values_is_a_position_though_actions_are_numbers():
+    env = mcrs.MDP.from_arrays(np.ones((1, 3, 1)), [[0.0, 1, 2]], start=0, actions=[-1, 0, 1])
+    for q in (mcrs.exact.action_values(env, {0: 0}, gamma=0), mcrs.exact.solve(env, gamma=0).action_values):
+        assert mcrs.exact.policy_value(env, q.argmax(axis=1), gamma=0) == 2

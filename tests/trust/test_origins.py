@@ -33,11 +33,14 @@ DERIVED = {
     "control.q": lambda: Policy.greedy(mcrs.control.off_policy(LOG).q),
     "initial": lambda: mcrs.control.off_policy(read(coins(1)), initial=LUCKY).policy,
     "another table": lambda: Policy.greedy(mcrs.action_values(read(coins(1)), LUCKY)),
+    "a lower bound": lambda: Policy.greedy(np.nan_to_num(Q.confidence_interval[0]).clip(-9, 9) + Q.count),
+    "act": lambda: LUCKY.act,
     "pickle": lambda: Policy.greedy(pickle.loads(pickle.dumps(Q.value))),
 }
 SOURCES = {
     "a slice": lambda: LOG[:5],
     "filtered": lambda: read(FRAME.iloc[::2]),
+    "corrected": lambda: read(FRAME.assign(reward=FRAME.reward.mask(FRAME.index < 5, 2))),
     "shuffled": lambda: read(FRAME.sample(frac=1, random_state=0)),
     "parts": lambda: [read(FRAME.iloc[:3000]), read(FRAME.iloc[3000:])],
     "small parts": lambda: (read(FRAME.iloc[first : first + 3]) for first in range(0, 60, 3)),

@@ -272,3 +272,32 @@ def test_frames_of_transitions_go_by_their_labels():
     assert values(moves, [frame.loc[shuffled, ::-1] for frame in by_outcome], 0) == expected
     with pytest.raises(ValueError, match="states="):
         values([frame.to_numpy() for frame in moves], rewards.set_axis([1, 2, 3]), 1)
+
+
+def test_a_function_may_read_a_constant_of_the_original():
+    lake = gymnasium.make("FrozenLake-v1", is_slippery=False)
+    rows = gymnasium.wrappers.TransformObservation(
+        lake, lambda cell: cell // lake.unwrapped.ncol, gymnasium.spaces.Discrete(4)
+    )
+    assert mcrs.rollout(mcrs.from_gymnasium(rows), [1] * 4, episodes=1).state.tolist() == [0, 1, 2]
+
+
+class Forgetful(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+    prize = 0.0
+
+    def __deepcopy__(self, memo):
+        return Forgetful()
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.prize, True, False, {}
+
+
+def test_a_copy_that_forgets_is_refused():
+    env = Forgetful()
+    env.prize = 5.0
+    with pytest.raises(ValueError, match="does not play as the original"):
+        mcrs.from_gymnasium(env)

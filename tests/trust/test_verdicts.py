@@ -82,7 +82,8 @@ def test_tolerance_is_not_met_on_a_heavy_tail():
 RARE = MDP.from_outcomes([0] * 3, [0] * 3, [0] * 3, [0.49995, 0.49995, 1e-4], [0, 1, -1e4], [True] * 3, start=0)
 # The rare outcome costs little by itself, but leads to a long way home.
 DETOUR = MDP.from_outcomes(
-    [0, 0, 0, 1, 1], [0] * 5, [0, 0, 1, 1, 1], [0.49995, 0.49995, 1e-4, 0.999, 0.001], [0, 1, 0, -10, -10], [1, 1, 0, 0, 1], start=0
+    [0, 0, 0, 1, 1], [0] * 5, [0, 0, 1, 1, 1], [0.49995, 0.49995, 1e-4, 0.999, 0.001],
+    [0, 1, 0, -10, -10], [1, 1, 0, 0, 1], start=0
 )  # fmt: skip
 
 
@@ -208,3 +209,47 @@ def test_study_of_one_estimator_does_not_depend_on_the_others():
     common = {"behavior": [[0.97, 0.03]], "episodes": [100, 20_000], "runs": 10, "rng": 0, "return_range": (0, 4)}
     alone, beside = (mcrs.study(model, [[0.9, 0.1]], estimators=it, **common) for it in (["wis"], ["wis", "wpdis"]))
     np.testing.assert_allclose(alone.median_width[0], beside.median_width[0])
+
+
+@pytest.mark.parametrize("estimator", ["wis", "dr"])
+def test_with_ample_weight_a_table_has_its_estimators_own_interval(estimator):
+    env = random_mdp(0)
+    target, uniform = exact.solve(env, gamma=0.9).policy.soften(0.8), Policy.uniform(env)
+    options = {"behavior": uniform, "estimator": estimator, "gamma": 0.9, "episodes": 50_000}
+    entries = [mcrs.state_values(env, target, **options, rng=seed)[0] for seed in range(100)]
+    assert_share_at_least([covers(it, exact.state_values(env, target, gamma=0.9)[0]) for it in entries], 0.95)
+    assert np.median([np.ptp(it.confidence_interval) / it.standard_error for it in entries]) < 4.2
+
+
+def rare_action(chance, episodes):
+    rng = np.random.default_rng(0)
+    action = (rng.random(episodes) < chance).astype(int)
+    reward, behavior_prob = 1.0 * (rng.random(episodes) < 0.6), np.where(action, chance, 1 - chance)
+    return bandit_log(state=np.zeros(episodes, int), action=action, reward=reward, behavior_prob=behavior_prob)
+
+
+@pytest.mark.parametrize("gather", [list, iter])
+@pytest.mark.parametrize("entry", ONE_ENTRY.values(), ids=ONE_ENTRY)
+def test_an_action_that_some_parts_lack_is_no_gap(entry, gather):
+    log = rare_action(0.02, 20_000)
+    whole, parts = entry(log, {0: 1}), entry(gather(log[at : at + 100] for at in range(0, 20_000, 100)), {0: 1})
+    assert parts.reasons == whole.reasons
+    assert covers(parts, 0.6)
+    assert np.ptp(parts.confidence_interval) < 0.5
+
+
+def test_an_action_that_the_whole_log_lacks_is_a_gap_however_it_is_cut():
+    rng = np.random.default_rng(0)
+    state, chance = (rng.random(20_000) < 0.02).astype(int), rng.beta(2, 2, 20_000)
+    is_first = rng.random(20_000) < chance
+    columns = {"action": np.where(is_first, 0, 2 - state), "behavior_prob": np.where(is_first, chance, 1 - chance)}
+    log = bandit_log(state=state, reward=rng.normal(size=20_000), **columns)
+    for source in (log, [log[at : at + 500] for at in range(0, 20_000, 500)]):
+        assert "state 1, action 2" in " ".join(mcrs.policy_value(source, {0: 2, 1: 2}).reasons)
+
+
+def test_probabilities_that_sum_past_one_are_doubted():
+    rng = np.random.default_rng(0)
+    state, action = (rng.random(20_000) < 0.02).astype(int), rng.integers(2, size=20_000)
+    log = bandit_log(state=state, action=action, reward=rng.random(20_000), behavior_prob=0.5 + 0.4 * state)
+    assert "cannot be right: state 1" in " ".join(mcrs.policy_value(log, {0: 1, 1: 1}).doubts)

@@ -189,7 +189,9 @@ def _gains_on_log(
         return table[states, memory.greedy][:, None]
 
     is_rarer = (COMMONER * counts < of_greedy(counts)) & is_noisy
-    margins = np.where(is_rarer, GAIN_OVER_COMMONER, caution) * np.hypot(errors, of_greedy(errors))
+    # Among many rivals, one is likely to be lucky.
+    needed = np.sqrt(GAIN_OVER_COMMONER**2 + 2 * np.log((tried & is_rarer).sum(axis=1, keepdims=True).clip(2) / 2))
+    margins = np.where(is_rarer, needed, caution) * np.hypot(errors, of_greedy(errors))
     q = np.where(tried, memory.q, 0)
     gains = np.where(of_greedy(tried), q - of_greedy(q), np.inf) - margins - 1e-12 * np.abs(q)
     is_better = tried & (gains > 0) & ~(is_rarer & (sizes < RETURNS_OVER_COMMONER))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mcrs import _native, exact
-from mcrs.arguments import Floats, Ints, frozen, number, shown, whole
+from mcrs.arguments import Flags, Floats, Ints, frozen, number, shown, whole
 from mcrs.control.learning import iterate_policy, learn_in_batches, sweep_log
 from mcrs.control.state import Memory, Settings
 from mcrs.errors import NonTerminatingError
@@ -176,7 +176,7 @@ class Control(Result):
     def _heading(self) -> str:
         method = self._settings.method.replace("_policy", "-policy control").replace("_", " ")
         return (
-            f"Policy learned by {method} (γ = {self._settings.gamma:g}), from {self.episodes:,} episodes "
+            f"Policy learned by {method} (gamma = {self._settings.gamma:g}), from {self.episodes:,} episodes "
             f"({self.steps:,} steps, {self.cut:,} cut)"
         )
 
@@ -212,12 +212,10 @@ def learn(env: Environment, settings: Settings, memory: Memory, episodes: int, r
 def learn_from_log(
     stream: Stream, space: Episodes, counts: Ints, settings: Settings, memory: Memory, run: Run, origin: Origin
 ) -> Control:
-    from mcrs.evaluation.fitted import Tallies
-
     def result(settled: bool) -> Control:
         actions = memory.greedy.astype(np.int64)
         if settings.gamma == 1:
-            actions = _ending(Tallies.of(stream).as_model(), memory, actions)
+            actions = _ending(_fitted(stream), memory, actions)
         unseen, totals = ~np.any(counts, axis=1), counts.sum(axis=0)
         commonest = np.where(Policy.uniform(space).probabilities > 0, totals, -1).argmax(axis=1)
         policy = Policy._choosing(space, np.where(unseen, commonest, actions))
@@ -232,13 +230,33 @@ def learn_from_log(
 def _ending_in_model(env: MDP, memory: Memory, actions: Ints, may_refuse: bool) -> Ints:
     """A policy that does better by playing on until the time limit must not be made to end."""
     mended = _ending(env._model, memory, actions)
+    if may_refuse and _is_mostly_cut(env, memory):
+        _check_within_limit(env, memory, env.outcomes.reward, env.outcomes.terminated)
     if may_refuse and env.time_limit is not None and (mended != actions).any():
         ending, endless = (exact.policy_value(env, Policy._choosing(env, it)) for it in (mended, actions))
         if endless > max(ending, 0) + 1e-9 * abs(ending) and _gains_without_end(env):
-            raise NonTerminatingError(
-                "it pays to go on for ever, so with gamma=1 the actions have no values. " + env._ending_advice
-            )
+            raise _lasting_pays(env)
     return mended
+
+
+def _is_mostly_cut(env: Environment, memory: Memory) -> bool:
+    episodes, _, cut, *_ = memory.history[memory.history[:, 0] > 0][-1]
+    return env.time_limit is not None and cut > episodes / 2
+
+
+def _check_within_limit(env: Environment, memory: Memory, reward: Floats, terminated: Flags) -> None:
+    """That Q counts on no more than an episode has time to earn. If every step pays alike, that does no harm."""
+    on_the_way = reward[~terminated]
+    most = (env.time_limit or 0) * on_the_way.max(initial=0) + reward[terminated].max(initial=0)
+    if (on_the_way != on_the_way[:1]).any() and on_the_way.max() > 0 and (memory.q[memory.tried] > most).any():
+        raise _lasting_pays(env)
+
+
+def _lasting_pays(env: Environment) -> NonTerminatingError:
+    return NonTerminatingError(
+        f"it pays to go on for ever, or far past the time limit, so with gamma=1 the actions have no values within "
+        f"it. {env._ending_advice}"
+    )
 
 
 def _gains_without_end(env: MDP) -> bool:
@@ -256,12 +274,17 @@ def _ending_in_simulator(env: Environment, settings: Settings, memory: Memory, a
             f"none of {episodes.sum():,.0f} episodes ended before it was cut, so with gamma=1 the actions have no "
             f"values. {env._ending_advice}"
         )
-    if env.time_limit is not None and cut[-1] > episodes[-1] / 2 and reward[-1] > 0:
-        return actions  # it has learned to last until the time limit, which pays
+    if _is_mostly_cut(env, memory):
+        log = _survey(env, settings, memory, actions)
+        _check_within_limit(
+            env, memory, log.reward, np.isin(np.arange(log.n_steps), log.offsets[1:][~log.truncated] - 1)
+        )
+        if reward[-1] > 0:
+            return actions  # it has learned to last until the time limit, which pays
     best = memory.q[memory.tried.any(axis=1)]
     if not cut.any() and np.count_nonzero(best == best.max(axis=1, keepdims=True)) == len(best):
         return actions  # it has always ended, and not by way of ties that were drawn afresh
-    return _ending(_survey(env, settings, memory, actions), memory, actions)
+    return _ending(_fitted([_survey(env, settings, memory, actions)]), memory, actions)
 
 
 def _ending(model: _native.Model, memory: Memory, actions: Ints) -> Ints:
@@ -274,15 +297,14 @@ def _ending(model: _native.Model, memory: Memory, actions: Ints) -> Ints:
     return np.where(mended < 0, actions, mended)
 
 
-def _survey(env: Environment, settings: Settings, memory: Memory, actions: Ints) -> _native.Model:
-    """A simulator has no model, so one is fitted to some episodes near the learned policy."""
+def _survey(env: Environment, settings: Settings, memory: Memory, actions: Ints) -> Episodes:
+    """Some episodes near the learned policy, in place of the model that a simulator lacks."""
+    explorer, episodes = Policy._choosing(env, actions).soften(0.5), min(SURVEY_EPISODES, int(memory.counts[0]))
+    play = env._play(explorer, settings.start, settings.max_steps)
+    return record(env, explorer, play, episodes, settings.seed ^ 1, new_counts(), Run(1, None, False))
+
+
+def _fitted(logs: Stream | list[Episodes]) -> _native.Model:
     from mcrs.evaluation.fitted import Tallies
 
-    explorer = Policy._choosing(env, actions).soften(0.5)
-    play, episodes = (
-        env._play(explorer, settings.start, settings.max_steps),
-        min(SURVEY_EPISODES, int(memory.counts[0])),
-    )
-    return Tallies.of(
-        [record(env, explorer, play, episodes, settings.seed ^ 1, new_counts(), Run(1, None, False))]
-    ).as_model()
+    return Tallies.of(logs).as_model()

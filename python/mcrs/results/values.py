@@ -111,7 +111,7 @@ class Values(Result):
 
     @cached_property
     def confidence_interval(self) -> Interval:
-        return Interval(*map(frozen, self._interval(...)))
+        return Interval(*(traced(frozen(end), self._origin, self._labels) for end in self._interval(...)))
 
     @cached_property
     def reliable(self) -> Flags:
@@ -132,8 +132,8 @@ class Values(Result):
         return _native.diagnose(moments.ravel(), moments.shape[-1]).reshape(-1, *moments.shape[:-1])
 
     def _bases(self, entries: Any) -> tuple[Basis, Basis]:
-        """That of the entries' values, and that of their intervals. Off-policy, an interval bounds the true value from
-        the weighted returns, whatever the estimator."""
+        """That of the entries' values, and that of their intervals. Off-policy, until the weight is ample, an interval
+        bounds the true value from the weighted returns, whatever the estimator."""
         visits, value, _, size, freedom = (column[entries] for column in map(np.asarray, self._summary))
         error = self.standard_error[entries]
         least, most, down, up, mean, mean_error, weight, weight_error = self._diagnostics(entries)
@@ -169,11 +169,19 @@ class Values(Result):
                 unsupported=unsupported,
                 unseen=unseen,
                 gap="" if self._lost is None else self._lost.example,
+                is_clipped=self._question["clip"] is not None,
             )
         if is_on_policy:
             return basis, basis
-        mean_error = np.where(error == 0, 0, mean_error)
-        return basis, basis._replace(value=mean, standard_error=mean_error, degrees_of_freedom=size - 1)
+        with np.errstate(all="ignore"):
+            is_ample = basis.has_ample_weight
+        return basis, basis._replace(
+            value=np.where(is_ample, value, mean),
+            standard_error=np.where(is_ample | (error == 0), error, mean_error),
+            degrees_of_freedom=size - 1,
+            mean_weight=np.where(is_ample, 1.0, basis.mean_weight),
+            mean_weight_error=np.where(is_ample, 0.0, basis.mean_weight_error),
+        )
 
     def _guessed_reach(self, mean: Any, error: Any, size: Any) -> tuple[Any, Any, Any]:
         """Where the extremes were not kept: how far the returns reach, and how many episodes make up their variance.

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import itertools
 import random
 import sys
@@ -64,6 +65,12 @@ class Copier:
                     "mcrs plays copies of this environment, but a function in it, such as a wrapper's, refers to the "
                     f"original, which would stand still while a copy plays. {USE_A_FACTORY}"
                 )
+            copied, played = replay(self()), _replay_harmlessly(original)
+            if played not in (None, copied) and played == _replay_harmlessly(original):
+                raise ValueError(
+                    "a copy of this environment does not play as the original does, and mcrs plays copies. "
+                    f"{USE_A_FACTORY}"
+                )
 
     def __call__(self) -> Any:
         env, settings = copy.deepcopy((self._template, self._settings))
@@ -91,7 +98,8 @@ def _copy_reads(original: Any) -> bool:
     env, settings = copy.deepcopy((original, _settings(original.unwrapped)), copies)
     vars(env.unwrapped).update(settings)
     held = [it for layer in layers(env) for it in (type(layer), *vars(layer).values())]
-    shared = {id(it) for it in parameters.reached(held)} & copies.keys()
+    harmless = [it for it in held if inspect.isfunction(it) and _reads_only_constants(it, original)]
+    shared = {id(it) for it in parameters.reached(held, harmless)} & copies.keys()
     if not shared.isdisjoint(map(id, layers(original))):
         return True
     if not (parts := [copies[it] for it in shared]):
@@ -99,6 +107,30 @@ def _copy_reads(original: Any) -> bool:
     before = parameters.digest(parts)
     replay(env)
     return parameters.digest(parts) != before
+
+
+def _reads_only_constants(function: Any, original: Any) -> bool:
+    """Whether the attributes of the environment that a function names are data that play leaves as it is."""
+    named = parameters.names_in(function.__code__)[1] - {"unwrapped", "observation_space", "action_space"}
+    names = [name for name in named if any(hasattr(layer, name) for layer in layers(original))]
+    if not names or not all(isinstance(vars(original.unwrapped).get(name, function), PLAIN[1:]) for name in names):
+        return False
+    env, seen = copy.deepcopy(original), set()
+    with contextlib.suppress(Exception):
+        seen = {parameters.digest([getattr(env.unwrapped, name) for name in names]) for _ in _random_play(env)}
+    return seen == {parameters.digest([getattr(original.unwrapped, name) for name in names])}
+
+
+def _replay_harmlessly(original: Any) -> int | None:
+    """The layers themselves play, but on copies of what they hold. `None` where that cannot be copied."""
+    with borrowed(original):
+        kept = {id(layer): layer for layer in layers(original)}
+        for layer in layers(original):
+            try:
+                vars(layer).update(copy.deepcopy(vars(layer), kept))
+            except Exception:
+                return None
+        return replay(original)
 
 
 def _is_data(container: Any) -> bool:

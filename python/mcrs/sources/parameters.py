@@ -12,7 +12,7 @@ import marshal
 import numbers
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,9 @@ def digest(value: object) -> int:
     return _digest_of_bytes("\0".join(map(_described, reached(value))).encode(errors="replace"))
 
 
-def reached(value: object) -> Iterator[Any]:
+def reached(value: object, unopened: Iterable[object] = ()) -> Iterator[Any]:
     """The value, and all that it holds or reads. Plain data is not taken apart, but comes as its bytes."""
-    return _reached(value, frozenset(), {}, 0)
+    return _reached(value, frozenset(), {id(it): it for it in unopened}, 0)
 
 
 def _reached(value: Any, attributes: frozenset[str], seen: dict[int, Any], depth: int) -> Iterator[Any]:

@@ -14,7 +14,8 @@ from mcrs import _native
 from mcrs.arguments import Flags, Floats, Ints
 from mcrs.errors import Labelling
 from mcrs.labels import Labels, rearranged
-from mcrs.sources.episodes import Episodes, Propensities
+from mcrs.sources.episodes import Episodes
+from mcrs.sources.records import Propensities
 from mcrs.table import GrowingTable, Table
 from mcrs.verdict import ROUNDING
 from mcrs.weighting import Weighted, by_row, require_probabilities
@@ -121,7 +122,8 @@ def _missing_pairs(found: Weighted, whole: WholeLog) -> tuple[Flags, Flags]:
         return missing & is_expected, missing & ~is_expected
     if logged.depend_on_pair_alone:
         left = 1 - logged.greatest.sum(axis=1, keepdims=True)
-        never = (left <= ROUNDING) | (is_wanted & (visits * left >= SURELY_SEEN) & whole.is_known)
+        is_overdue = visits * left >= SURELY_SEEN * (counts == 0).sum(axis=1, keepdims=True)
+        never = (left <= ROUNDING) | (is_wanted & is_overdue & whole.is_known)
     else:
         never = is_wanted & (visits >= SURELY_SEEN * logged.greatest_inverse.max()) & whole.is_known
     return (counts == 0) & never, (counts == 0) & ~never & is_expected & whole.is_known

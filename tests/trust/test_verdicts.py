@@ -253,3 +253,9 @@ def test_probabilities_that_sum_past_one_are_doubted():
     state, action = (rng.random(20_000) < 0.02).astype(int), rng.integers(2, size=20_000)
     log = bandit_log(state=state, action=action, reward=rng.random(20_000), behavior_prob=0.5 + 0.4 * state)
     assert "cannot be right: state 1" in " ".join(mcrs.policy_value(log, {0: 1, 1: 1}).doubts)
+
+
+def test_rare_actions_that_a_log_happens_to_lack_are_not_called_impossible():
+    ward, clinicians = mcrs.envs.icu_sepsis(), mcrs.envs.icu_sepsis_clinician()
+    logs = (mcrs.rollout(ward, clinicians, episodes=10_000, rng=seed) for seed in range(100))
+    assert all(mcrs.policy_value(log, clinicians).reliable for log in logs)

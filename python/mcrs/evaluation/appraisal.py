@@ -16,7 +16,8 @@ from mcrs.evaluation.weights import Evidence, Weights
 from mcrs.keywords import TABLE_ESTIMATORS, Keywords
 from mcrs.matching import widened
 from mcrs.scrutiny import Scrutiny
-from mcrs.sources.episodes import Episodes, Logged
+from mcrs.sources.episodes import Episodes
+from mcrs.sources.records import Logged
 from mcrs.weighting import Column, Weighted, Weighting, given_value_model, ratio_column, weighted, without_deferred
 
 if TYPE_CHECKING:

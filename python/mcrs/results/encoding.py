@@ -33,9 +33,10 @@ from mcrs.results.estimate import Diagnostics, Estimate, Interval
 from mcrs.results.migration import from_version_1
 from mcrs.results.study import Study
 from mcrs.results.values import LostWeight, Values
-from mcrs.sources.episodes import Episodes, Reading
+from mcrs.sources.episodes import Episodes
 from mcrs.sources.mdp import MDP, Outcomes
 from mcrs.sources.native import library
+from mcrs.sources.records import Reading
 from mcrs.table import Table
 from mcrs.verdict import ModelSpread
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,6 +31,7 @@ from mcrs.labels import Labels, Names, hashes, places, plain
 from mcrs.origin import Fingerprints, Provenance
 from mcrs.results.display import Column, Result, pick
 from mcrs.running import generator
+from mcrs.sources.records import Logged, Propensities, Reading
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,57 +39,6 @@ if TYPE_CHECKING:
     from mcrs.policy import Policy
 
 Name = str | Default | None
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """What a log remembers of the frame that it was read from."""
-
-    rows: int
-    keeps_order: bool
-    has_exact_labels: bool
-    has_ids: bool
-    is_flagged: Flags
-    """For each episode, whether a flag marks its end."""
-    steps: NDArray[Any] | None
-    """For each episode, the first and the last entry of the step column."""
-
-    def of(self, chosen: Ints) -> Reading:
-        keeps_order = self.keeps_order and bool((np.diff(chosen) > 0).all())
-        steps = None if self.steps is None else self.steps[chosen]
-        return replace(self, keeps_order=keeps_order, is_flagged=self.is_flagged[chosen], steps=steps)
-
-
-class Propensities(NamedTuple):
-    """For each pair, what its rows show of the probabilities b with which they were chosen."""
-
-    rows: Floats
-    inverses: Floats
-    squared_inverses: Floats
-    """Σ 1/b and Σ 1/b²."""
-    greatest: Floats
-    greatest_inverse: Floats
-
-    @staticmethod
-    def of(counts: Ints, table: Floats) -> Propensities:
-        inverse = np.divide(1, table.clip(1e-150), out=np.zeros(table.shape), where=table > 0)
-        return Propensities(counts.astype(float), counts * inverse, counts * inverse**2, table, inverse)
-
-    @property
-    def depend_on_pair_alone(self) -> bool:
-        return bool((self.greatest * self.greatest_inverse).max() <= 1 + 1e-12)
-
-
-class Logged(NamedTuple):
-    """A log as the engine takes it."""
-
-    offsets: Ints
-    state: Codes
-    action: Codes
-    reward: Floats
-    truncated: Flags
-    last_state: Codes
-    n_actions: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,8 @@ from mcrs.arguments import DEFAULT, Codes, Flags, Floats, Ints, as_list, shown, 
 from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, plain, spelling, union
 from mcrs.policy import Policy
 from mcrs.sources.columns import Frame, are_hashable, coded, folded, missing
-from mcrs.sources.episodes import Episodes, Reading
+from mcrs.sources.episodes import Episodes
+from mcrs.sources.records import Reading
 from mcrs.sources.sorting import Sorting
 from mcrs.weighting import MIN_PROBABILITY
 

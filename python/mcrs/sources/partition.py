@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from mcrs.arguments import Flags, Hashes, Ints
 from mcrs.labels import SPARE_ACTIONS, SPARE_STATES, LabelIndex, Names, hashes, in_order, plain, spelling
 from mcrs.origin import COINCIDENCE, Fingerprints
-from mcrs.sources.episodes import Episodes, Reading, as_log
+from mcrs.sources.episodes import Episodes, as_log
+from mcrs.sources.records import Reading
 
 SAMPLED = 1024  # episodes of each part, to see whether it repeats another
 

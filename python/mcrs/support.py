@@ -122,7 +122,8 @@ def _missing_pairs(found: Weighted, whole: WholeLog) -> tuple[Flags, Flags]:
         return missing & is_expected, missing & ~is_expected
     if logged.depend_on_pair_alone:
         left = 1 - logged.greatest.sum(axis=1, keepdims=True)
-        is_overdue = visits * left >= SURELY_SEEN * (counts == 0).sum(axis=1, keepdims=True)
+        # The missing actions share what is left; and among many pairs, one may be missing by chance.
+        is_overdue = visits * left >= SURELY_SEEN * (counts == 0).sum(axis=1, keepdims=True) + math.log(counts.size)
         never = (left <= ROUNDING) | (is_wanted & is_overdue & whole.is_known)
     else:
         never = is_wanted & (visits >= SURELY_SEEN * logged.greatest_inverse.max()) & whole.is_known

@@ -158,12 +158,12 @@ class Judgement:
         below, above = scale * (centre - least), scale * (most - centre)
         rooms = room(centre, evidence.return_range, model)
 
-        # An episode may pull hard for its weight alone, so it counts for no more than a typical weight would make it.
+        # Its weight is chance, so an influential episode counts as it would with a typical one.
         pulls = [0.0, 0.0]
         for episode in own.influential if own.standard_error > 0 and size else ():
-            influence = float(fit.deviations[episode]) * fit.unit
-            typical = scale * abs(float(evidence.returns[episode]) - centre) / size
-            pulls[influence > 0] = max(pulls[influence > 0], min(abs(influence), typical) / own.standard_error)
+            if influence := float(fit.deviations[episode]):
+                typical = scale * abs(float(evidence.returns[episode]) - centre) / size
+                pulls[influence > 0] = max(pulls[influence > 0], typical / own.standard_error)
         variance = math.nan if model is None or model.variance is None else float(model.variance)
         basis = Basis(
             fit.value,

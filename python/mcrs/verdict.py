@@ -55,6 +55,12 @@ class ModelSpread:
     """Where it is, the least that an unseen outcome could change a return by."""
 
 
+def departs_from_one(mean_weight: Numbers, error: Numbers, standard_errors: float) -> tuple[Any, Any]:
+    """Whether the mean weight is that far under 1, and whether it is that far over."""
+    margin = standard_errors * error + ROUNDING
+    return mean_weight < 1 - margin, (mean_weight > 1 + margin) | (mean_weight == math.inf)
+
+
 class Basis(NamedTuple):
     """What an estimate rests on."""
 
@@ -92,9 +98,7 @@ class Basis(NamedTuple):
     """Whether the weights are, so that they fall short of 1 though no episode is missing."""
 
     def weight_departs(self, standard_errors: float) -> tuple[Any, Any]:
-        """Whether the mean weight is that far under 1, and whether it is that far over."""
-        margin = standard_errors * self.mean_weight_error + ROUNDING
-        return self.mean_weight < 1 - margin, (self.mean_weight > 1 + margin) | (self.mean_weight == math.inf)
+        return departs_from_one(self.mean_weight, self.mean_weight_error, standard_errors)
 
     @property
     def lacks_returns(self) -> Any:

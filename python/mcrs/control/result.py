@@ -274,17 +274,17 @@ def _ending_in_simulator(env: Environment, settings: Settings, memory: Memory, a
             f"none of {episodes.sum():,.0f} episodes ended before it was cut, so with gamma=1 the actions have no "
             f"values. {env._ending_advice}"
         )
-    if _is_mostly_cut(env, memory):
-        log = _survey(env, settings, memory, actions)
-        _check_within_limit(
-            env, memory, log.reward, np.isin(np.arange(log.n_steps), log.offsets[1:][~log.truncated] - 1)
-        )
-        if reward[-1] > 0:
-            return actions  # it has learned to last until the time limit, which pays
     best = memory.q[memory.tried.any(axis=1)]
     if not cut.any() and np.count_nonzero(best == best.max(axis=1, keepdims=True)) == len(best):
         return actions  # it has always ended, and not by way of ties that were drawn afresh
-    return _ending(_fitted([_survey(env, settings, memory, actions)]), memory, actions)
+    log = _survey(env, settings, memory, actions)
+    if _is_mostly_cut(env, memory):
+        terminated = np.zeros(log.n_steps, bool)
+        terminated[log.offsets[1:] - 1] = ~log.truncated
+        _check_within_limit(env, memory, log.reward, terminated)
+        if reward[-1] > 0:
+            return actions  # it has learned to last until the time limit, which pays
+    return _ending(_fitted([log]), memory, actions)
 
 
 def _ending(model: _native.Model, memory: Memory, actions: Ints) -> Ints:

@@ -81,8 +81,7 @@ class Fitted:
     """A policy in the fitted model, over `horizon` steps or without a limit.
 
     A pair that the log never shows acts like the logged average of its state, and so does the policy where it has no
-    rule. A state that the log
-    never leaves is worth 0, and so is one where the fitted model traps the policy for ever.
+    rule. A state that the log never leaves is worth 0, and so is one where the fitted model traps the policy for ever.
     """
 
     def __init__(self, tallies: Tallies, target: Policy | None, gamma: float, horizon: int | None) -> None:

@@ -65,10 +65,8 @@ def study(
     }
     if not isinstance(env, MDP):
         raise TypeError(f"a study needs the exact value, and so a known model, an MDP: not {shown(env)}")
-    sizes, names = (
-        sorted({whole("episodes", size, high=MAX_SIZE) for size in as_list(episodes)}),
-        estimator_names(estimators),
-    )
+    sizes = sorted({whole("episodes", size, high=MAX_SIZE) for size in as_list(episodes)})
+    names = estimator_names(estimators)
     if not sizes:
         raise ValueError("episodes is empty")
     runs = whole("runs", runs, high=MAX_SIZE // (10 * len(sizes) * len(names)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -244,5 +245,5 @@ def _judge_played(
 def _widest(answer: Any) -> float:
     """An interval that may not hold counts as unbounded."""
     estimates: Any = answer.estimates.values() if isinstance(answer, Comparison) else [answer]
-    widths = [-1 if it.doubts else it.confidence_interval.high - it.confidence_interval.low for it in estimates]
-    return float(max(width if width >= 0 else float("inf") for width in widths))
+    widths = [math.inf if it.doubts else it.confidence_interval.high - it.confidence_interval.low for it in estimates]
+    return float(max(width if width >= 0 else math.inf for width in widths))

@@ -12,7 +12,7 @@ import numpy as np
 from mcrs import _native
 from mcrs.arguments import Floats
 from mcrs.results.estimate import Interval
-from mcrs.verdict import ROUNDING, check_range
+from mcrs.verdict import ROUNDING, check_range, departs_from_one
 
 LARGEST_KEPT = 100
 SCALE_BITS = 128
@@ -76,11 +76,6 @@ class Weights:
         mean, error = Weights(np.array([self.total / n, error]), np.full(2, self._top)).times(1.0).tolist()
         return mean, error
 
-    def departs(self, standard_errors: float) -> int:
-        """−1 or 1 if the mean weight is that far under or over 1, and otherwise 0."""
-        mean, error = self.mean
-        return 1 if mean == math.inf else int(np.sign(mean - 1)) * (abs(mean - 1) > standard_errors * error + ROUNDING)
-
     @cached_property
     def largest(self) -> Floats:
         """Enough of the largest relative weights for their tail to be fitted, in rising order."""
@@ -134,7 +129,8 @@ class Evidence:
     def is_unbounded(self) -> bool:
         """The range of the returns seen is only a guess at that of the returns that are missing."""
         least, most = self.seen_range
-        return self.return_range is None and (self.weights.departs(3) < 0 or most - least <= 1e-13 * abs(most))
+        lacks_weight, _ = departs_from_one(*self.weights.mean, 3)
+        return self.return_range is None and (lacks_weight or most - least <= 1e-13 * abs(most))
 
     def interval(self, level: float, *, betting: bool = False, paired: bool = False) -> Interval:
         if self.is_unbounded:
@@ -147,7 +143,7 @@ class Evidence:
             if self.weights._top > 0
             else self.weights._shifted(self.weights.mantissas, 0.0)
         )
-        weight_bound = math.inf if self.weights.departs(3) else self.weight_bound
+        weight_bound = math.inf if any(departs_from_one(*self.weights.mean, 3)) else self.weight_bound
         error = (1 - level) / 2
         threshold = error if betting else NormalDist().inv_cdf(error) ** 2
         return Interval(

@@ -73,9 +73,14 @@ class Copier:
                 )
 
     def __call__(self) -> Any:
-        env, settings = copy.deepcopy((self._template, self._settings))
-        vars(env.unwrapped).update(settings)
-        return env
+        return _copied(self._template, self._settings, {})
+
+
+def _copied(original: Any, settings: dict[str, Any], copies: dict[int, Any]) -> Any:
+    """`copies` gets the copy of each part, by the part's id."""
+    env, settings = copy.deepcopy((original, settings), copies)
+    vars(env.unwrapped).update(settings)
+    return env
 
 
 def _settings(env: Any) -> dict[str, Any]:
@@ -95,8 +100,7 @@ def _copy_reads(original: Any) -> bool:
     """Whether a copy refers to a layer of the original, or to a part of one that changes in play. Functions are
     not copied, so they can."""
     copies: dict[int, Any] = {}
-    env, settings = copy.deepcopy((original, _settings(original.unwrapped)), copies)
-    vars(env.unwrapped).update(settings)
+    env = _copied(original, _settings(original.unwrapped), copies)
     held = [it for layer in layers(env) for it in (type(layer), *vars(layer).values())]
     harmless = [it for it in held if inspect.isfunction(it) and _reads_only_constants(it, original)]
     shared = {id(it) for it in parameters.reached(held, harmless)} & copies.keys()
@@ -113,12 +117,13 @@ def _reads_only_constants(function: Any, original: Any) -> bool:
     """Whether the attributes of the environment that a function names are data that play leaves as it is."""
     named = parameters.names_in(function.__code__)[1] - {"unwrapped", "observation_space", "action_space"}
     names = [name for name in named if any(hasattr(layer, name) for layer in layers(original))]
-    if not names or not all(isinstance(vars(original.unwrapped).get(name, function), PLAIN[1:]) for name in names):
+    values = [vars(original.unwrapped).get(name) for name in names]
+    if not values or not all(it is not None and isinstance(it, PLAIN) for it in values):
         return False
     env, seen = copy.deepcopy(original), set()
     with contextlib.suppress(Exception):
         seen = {parameters.digest([getattr(env.unwrapped, name) for name in names]) for _ in _random_play(env)}
-    return seen == {parameters.digest([getattr(original.unwrapped, name) for name in names])}
+    return seen == {parameters.digest(values)}
 
 
 def _replay_harmlessly(original: Any) -> int | None:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import FILES, samples
+from samples import FILES, VERSION, samples
 from support import assert_same_bits, stick_on_20, walk
 
 SAMPLE_FILES = sorted(FILES.glob("*/*.mcrs"))
@@ -60,6 +60,22 @@ def test_everything_comes_back_from_a_file_and_a_pickle(name, path):
 def test_files_of_every_format_version_open_whole(file):
     use(mcrs.load(file))
     assert f"{mcrs.load(file)!r}\n" == file.with_suffix(".txt").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", samples())
+def test_the_format_stays_as_it_is_within_a_version(name, path):
+    def objects(node):
+        """Each class in a manifest, with the names of its fields."""
+        if not isinstance(node, list):
+            return set()
+        if len(node) == 2 and isinstance(node[1], dict):
+            return {(node[0], *sorted(node[1]))}.union(*map(objects, node[1].values()))
+        return set().union(*map(objects, node))
+
+    mcrs.save(path, samples()[name])
+    kept = FILES / f"version-{VERSION}" / f"{name.replace(' ', '-')}.mcrs"
+    written, expected = (json.loads(zipfile.Path(it, "manifest.json").read_bytes())["object"] for it in (path, kept))
+    assert objects(written) == objects(expected)
 
 
 @pytest.mark.parametrize("folder", sorted(FILES.iterdir()), ids=lambda folder: folder.name)

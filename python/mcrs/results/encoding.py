@@ -31,6 +31,7 @@ from mcrs.results.consistency import check
 from mcrs.results.distribution import Distribution
 from mcrs.results.estimate import Diagnostics, Estimate, Interval
 from mcrs.results.migration import from_version_1
+from mcrs.results.schema import FIELDS
 from mcrs.results.study import Study
 from mcrs.results.values import LostWeight, Values
 from mcrs.sources.episodes import Episodes
@@ -111,7 +112,8 @@ def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
     for kind, (cls, _) in TEXTS.items():
         if isinstance(value, cls):
             return [kind, str(value)]
-    return [type(value).__name__, {name.lstrip("_"): encode(field, arrays) for name, field in _fields(value).items()}]
+    fields = {name.lstrip("_"): field for name, field in _fields(value).items()}
+    return [type(value).__name__, {name: encode(fields[name], arrays) for name in FIELDS[type(value).__name__]}]
 
 
 def _fields(value: Any) -> dict[str, Any]:

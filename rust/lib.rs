@@ -17,6 +17,7 @@ pub mod interval;
 pub mod memory;
 pub mod model;
 pub mod random;
+pub mod ratio;
 pub mod run;
 pub mod simd;
 pub mod sorting;

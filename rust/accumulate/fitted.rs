@@ -1,6 +1,6 @@
 //! The passes over a log that fit a tabular model to it, and read that model back.
 //!
-//! A *move* is a step that goes on to a known state. Its key is `pair << 32 | next state`.
+//! A *move* is a step that goes on to a known state.
 
 use std::ops::Range;
 
@@ -21,14 +21,19 @@ pub struct Tallies {
     /// For each pair: its visits, the sum of their rewards, and how many of them terminated.
     pub by_pair: Vec<[f64; 3]>,
     pub starts: Vec<f64>,
-    pub moves: FxHashMap<u64, f64>,
+    pub move_pairs: Vec<i32>,
+    pub move_states: Vec<i32>,
+    pub move_counts: Vec<f64>,
 }
 
 /// How a policy's value in a fitted model moves with one more step.
 pub struct Sensitivities<'a> {
-    /// For each pair: its mean reward, the effect of a reward's excess over that, and of a known outcome.
-    pub by_pair: &'a [[f64; 3]],
-    pub moves: &'a [u64],
+    pub mean_reward: &'a [f64],
+    /// For each pair, the effect of a reward's excess over its mean, and of a known outcome.
+    pub by_reward: &'a [f64],
+    pub by_outcome: &'a [f64],
+    pub move_pairs: &'a [i32],
+    pub move_states: &'a [i32],
     pub by_move: &'a [f64],
 }
 
@@ -39,7 +44,7 @@ impl Fold {
 
     pub fn tally(self, log: &Log, n_states: usize) -> Result<Tallies> {
         let mut by_pair: Vec<[f64; 3]> = memory::zeros(n_states * log.n_actions)?;
-        let (mut starts, mut moves) = (memory::zeros::<f64>(n_states)?, FxHashMap::default());
+        let (mut starts, mut moves) = (memory::zeros::<f64>(n_states)?, FxHashMap::<u64, f64>::default());
         for (episode, rows) in self.episodes(log) {
             starts[log.state[rows.start] as usize] += 1.0;
             by_pair[log.pair(rows.end - 1)][2] += f64::from(!log.truncated[episode]);
@@ -52,7 +57,9 @@ impl Fold {
                 *moves.entry(key).or_default() += 1.0;
             }
         }
-        Ok(Tallies { by_pair, starts, moves })
+        let (move_pairs, move_states, move_counts) =
+            moves.into_iter().map(|(key, count)| ((key >> 32) as i32, key as i32, count)).collect();
+        Ok(Tallies { by_pair, starts, move_pairs, move_states, move_counts })
     }
 
     /// Writes each step's entries of the `tables` q and v into the `columns`.
@@ -67,12 +74,15 @@ impl Sensitivities<'_> {
     /// The effect of each episode's steps.
     pub fn of_episodes(&self, log: &Log) -> Result<Vec<f64>> {
         let (mut by_move, mut effects) = (FxHashMap::default(), memory::room(log.len())?);
-        memory::reserve_entries(&mut by_move, self.moves.len())?;
-        by_move.extend(self.moves.iter().copied().zip(self.by_move.iter().copied()));
+        memory::reserve_entries(&mut by_move, self.by_move.len())?;
+        let keys = self.move_pairs.iter().zip(self.move_states).map(|(&pair, &next)| move_key(pair as usize, next));
+        by_move.extend(keys.zip(self.by_move.iter().copied()));
         effects.extend(Fold { first: 0, stride: 1 }.episodes(log).map(|(episode, rows)| {
             let known = rows.end - usize::from(log.truncated[episode] && log.last_state[episode] < 0);
             let of_step = |row| {
-                let [mean, by_reward, by_outcome] = self.by_pair[log.pair(row)];
+                let pair = log.pair(row);
+                let (mean, by_reward, by_outcome) =
+                    (self.mean_reward[pair], self.by_reward[pair], self.by_outcome[pair]);
                 by_reward * (log.reward[row] - mean) + if row < known { by_outcome } else { 0.0 }
             };
             let of_moves: f64 = move_keys(log, episode, rows.clone()).filter_map(|key| by_move.get(&key)).sum();
@@ -85,5 +95,9 @@ impl Sensitivities<'_> {
 fn move_keys(log: &Log, episode: usize, rows: Range<usize>) -> impl Iterator<Item = u64> {
     let last = Some(log.last_state[episode]).filter(|&state| state >= 0 && log.truncated[episode]);
     let next_states = log.state[rows.clone()][1..].iter().copied().chain(last);
-    rows.zip(next_states).map(|(row, next)| (log.pair(row) as u64) << 32 | next as u64)
+    rows.zip(next_states).map(|(row, next)| move_key(log.pair(row), next))
+}
+
+fn move_key(pair: usize, next_state: i32) -> u64 {
+    (pair as u64) << 32 | next_state as u64
 }

@@ -9,7 +9,7 @@ mod visits;
 pub use fitted::{Fold, Sensitivities};
 pub use moments::{
     Diagnostics, Moments, OrdinaryMoments, RangedMoments, RangedWeightedMoments, ReturnMoments, Summary, VisitMoments,
-    WeightedMoments,
+    WeightedMoments, error_if_spread,
 };
 pub use predict::{Cells, Prediction, Question, Tail};
 pub use table::{Entries, Layout, Table};

@@ -88,11 +88,17 @@ fn greater(extreme: f64, value: f64) -> f64 {
     if value > extreme { value } else { extreme }
 }
 
-/// The standard error of `value` from the sum of the squared residuals of `units` episodes and their
-/// whole `weight`. Residuals that are mere rounding, beside the `raw` squares or the value, are no spread.
-fn standard_error(residuals: f64, raw: f64, units: f64, weight: f64, value: f64) -> f64 {
-    let error = (residuals * units / (units - 1.0)).sqrt() / weight;
-    if units > 1.0 && residuals > 1e-13 * raw && error * units.sqrt() > 1e-14 * value.abs() { error } else { f64::NAN }
+/// The standard `error` of a `value` from `episodes`, or NaN if they show no spread: there is only one, or they differ
+/// by mere rounding beside the value.
+pub fn error_if_spread(error: f64, episodes: f64, value: f64) -> f64 {
+    if episodes > 1.0 && error * episodes.sqrt() > 1e-14 * value.abs() { error } else { f64::NAN }
+}
+
+/// The standard error of `value` from the sum of the squared residuals of `episodes`, and their whole `weight`.
+/// That sum is a difference from the `raw` squares, and counts only if it exceeds their rounding.
+fn standard_error(residuals: f64, raw: f64, episodes: f64, weight: f64, value: f64) -> f64 {
+    let error = (residuals * episodes / (episodes - 1.0)).sqrt() / weight;
+    if residuals > 1e-13 * raw { error_if_spread(error, episodes, value) } else { f64::NAN }
 }
 
 /// For one unweighted return an episode: the count, the shift, and the sums of powers from 1 on. If `RANGED`, the

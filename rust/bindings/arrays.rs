@@ -6,9 +6,9 @@ use bytemuck::Pod;
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PySlice, PyString};
 
-use crate::sorting;
+use crate::{memory, sorting};
 
 /// An array to read. One that cannot be a slice is copied: unpickling can leave arrays misaligned.
 pub struct In<'py, T: Element>(PyReadonlyArray1<'py, T>);
@@ -40,6 +40,38 @@ pub fn records<T: Pod, R: Pod>(numbers: &[T]) -> PyResult<&[R]> {
 
 pub fn records_mut<T: Pod, R: Pod>(numbers: &mut [T]) -> PyResult<&mut [R]> {
     bytemuck::try_cast_slice_mut(numbers).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+/// `N` equally long columns that lie end to end, as views of one array.
+pub fn split<const N: usize>(py: Python<'_>, numbers: Vec<f64>) -> PyResult<[Out<'_, f64>; N]> {
+    let (len, whole) = ((numbers.len() / N) as isize, numbers.into_pyarray(py));
+    let mut columns: [_; N] = std::array::from_fn(|_| whole.clone());
+    for (column, i) in columns.iter_mut().zip(0..) {
+        *column = whole.get_item(PySlice::new(py, i * len, (i + 1) * len, 1))?.cast_into()?;
+    }
+    Ok(columns)
+}
+
+/// A column for each of the `fields` of `rows`.
+pub fn columns<'py, T, const N: usize>(
+    py: Python<'py>,
+    rows: &[T],
+    fields: impl Fn(&T) -> [f64; N],
+) -> PyResult<[Out<'py, f64>; N]> {
+    let mut numbers = memory::zeros(N * rows.len())?;
+    for (i, row) in rows.iter().enumerate() {
+        for (column, number) in fields(row).into_iter().enumerate() {
+            numbers[column * rows.len() + i] = number;
+        }
+    }
+    split(py, numbers)
+}
+
+pub fn check_len(what: &str, len: usize, expected: usize) -> PyResult<()> {
+    if len != expected {
+        return Err(PyValueError::new_err(format!("{what} must have {expected} numbers, not {len}")));
+    }
+    Ok(())
 }
 
 #[pyfunction]

@@ -2,34 +2,73 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 
-use super::arrays::{InOut, records_mut};
+use super::arrays::{InOut, check_len, records_mut};
+use super::columns::StepColumn;
 use super::host::{Role, Served};
-use super::sources::{ColumnSpec, SourceSpec};
+use super::moments::Named;
+use super::names::choose;
+use super::sources::SourceSpec;
+use crate::accumulate::{VisitMoments, WeightedMoments};
 use crate::control::{Learner, Method, Schedule, Ties, Trial};
 
+const TIES: &[(&str, Ties)] =
+    &[("kept", Ties::Kept), ("drawn", Ties::Drawn), ("drawn once tried", Ties::DrawnOnceTried)];
+
 #[derive(FromPyObject)]
-pub struct TrialSpec<'py> {
+pub struct LearningSpec<'py> {
     n_states: usize,
     n_actions: usize,
     gamma: f64,
     every_visit: bool,
-    /// `None` on-policy.
-    behavior: Option<ColumnSpec<'py>>,
-    step_by_step: bool,
     batch: Option<u64>,
+    /// `None` on-policy.
+    behavior: Option<StepColumn<'py>>,
+    step_by_step: bool,
     recency: f64,
-    ties: String,
+    ties: PyBackedStr,
     prefers_tried: bool,
 }
 
 #[derive(FromPyObject)]
-pub struct Memory<'py> {
+pub struct LearnerArrays<'py> {
     q: InOut<'py, f64>,
     weights: InOut<'py, f64>,
     greedy: InOut<'py, u32>,
     history: InOut<'py, f64>,
     moments: InOut<'py, f64>,
+    /// `None` if `moments` is empty.
+    moments_kind: Option<PyBackedStr>,
+}
+
+impl LearnerArrays<'_> {
+    fn learner(&mut self, trial: &Trial, ties: Ties, prefers_tried: bool) -> PyResult<Learner<'_>> {
+        let (filled, width) = match trial.is_weighted() {
+            true => (WeightedMoments::KIND, WeightedMoments::WIDTH),
+            false => (VisitMoments::KIND, VisitMoments::WIDTH),
+        };
+        let moments = self.moments.as_slice_mut()?;
+        match self.moments_kind.as_deref() {
+            None => check_len("moments of no kind", moments.len(), 0)?,
+            Some(kind) if kind == filled => {
+                check_len("moments", moments.len(), trial.n_states * trial.n_actions * width)?
+            }
+            Some(kind) => {
+                return Err(PyValueError::new_err(format!("this learner fills {filled:?} moments, not {kind:?}")));
+            }
+        }
+        Ok(Learner {
+            n_actions: trial.n_actions,
+            q: self.q.as_slice_mut()?,
+            weights: records_mut(self.weights.as_slice_mut()?)?,
+            greedy: self.greedy.as_slice_mut()?,
+            ties,
+            prefers_tried,
+            history: records_mut(self.history.as_slice_mut()?)?,
+            moments,
+        })
+    }
 }
 
 #[derive(FromPyObject)]
@@ -38,55 +77,27 @@ pub enum Epsilon {
     Decaying(Py<PyAny>),
 }
 
-/// Lets `memory` learn from `episodes` more.
+/// Lets `learner` learn from `episodes` more.
 #[pyfunction]
-#[pyo3(signature = (source, trial, role, episodes=0, memory=None, epsilon=None))]
+#[pyo3(signature = (source, spec, role, episodes=0, learner=None, epsilon=None))]
 pub fn learn(
     py: Python,
     source: SourceSpec,
-    trial: TrialSpec,
+    spec: LearningSpec,
     role: Role,
     episodes: u64,
-    mut memory: Option<Memory>,
+    mut learner: Option<LearnerArrays>,
     epsilon: Option<Epsilon>,
 ) -> PyResult<Served> {
-    let TrialSpec {
-        n_states,
-        n_actions,
-        gamma,
-        every_visit,
-        step_by_step,
-        batch,
-        recency,
-        ref behavior,
-        ref ties,
-        prefers_tried,
-    } = trial;
-    let ties = match ties.as_str() {
-        "kept" => Ties::Kept,
-        "drawn" => Ties::Drawn,
-        "drawn once tried" => Ties::DrawnOnceTried,
-        other => return Err(PyValueError::new_err(format!("{other:?} is no way to treat ties"))),
-    };
-    let method = match behavior {
+    let LearningSpec { n_states, n_actions, gamma, every_visit, step_by_step, batch, recency, .. } = spec;
+    let ties = choose("ties", &spec.ties, TIES)?;
+    let method = match &spec.behavior {
         Some(behavior) => Method::OffPolicy { behavior: behavior.column()? },
         None => Method::OnPolicy,
     };
     let source = source.source()?;
     let trial = Trial { source: &*source, method, n_states, n_actions, gamma, every_visit, step_by_step };
-    let learner = memory.as_mut().map(|memory| {
-        PyResult::Ok(Learner {
-            n_actions,
-            q: memory.q.as_slice_mut()?,
-            weights: records_mut(memory.weights.as_slice_mut()?)?,
-            greedy: memory.greedy.as_slice_mut()?,
-            ties,
-            prefers_tried,
-            history: records_mut(memory.history.as_slice_mut()?)?,
-            moments: memory.moments.as_slice_mut()?,
-        })
-    });
-    let learner = learner.transpose()?;
+    let learner = learner.as_mut().map(|arrays| arrays.learner(&trial, ties, spec.prefers_tried)).transpose()?;
     let epsilon = |episode: u64| match &epsilon {
         Some(Epsilon::Decaying(function)) => Ok(Python::attach(|py| function.call1(py, (episode,))?.extract(py))?),
         Some(Epsilon::Constant(epsilon)) => Ok(*epsilon),

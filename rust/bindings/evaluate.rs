@@ -1,84 +1,147 @@
-//! The passes over a log behind `policy_value`, and its intervals.
+//! The passes over a log behind `policy_value`.
 
 use numpy::IntoPyArray;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::arrays::{In, InOut, Out};
-use super::host::Interpreter;
-use super::sources::{ColumnSpec, LogSpec, RatiosSpec, WeightingSpec};
+use super::arrays::{In, Out, check_len, columns, split};
+use super::columns::{Ratios, ValueModel, weighting};
+use super::host::Host;
+use super::names::choose;
+use super::sources::LogSpec;
 use crate::error::Result;
 use crate::importance::{self, Gaps, Signal, Weighing};
-use crate::interval::{self, Bound as LowerBound, Evidence, Records};
-use crate::run::Poller;
+use crate::run::{self, Poller};
+
+const SIGNALS: &[(&str, Signal)] = &[("reward", Signal::Reward), ("residual", Signal::Residual)];
 
 /// A log with its ratios, and how to go through it.
 #[derive(FromPyObject)]
-pub struct Pass<'py> {
+pub struct PassSpec<'py> {
     log: LogSpec<'py>,
-    weighting: WeightingSpec<'py>,
+    ratios: Ratios<'py>,
+    value_model: Option<ValueModel<'py>>,
     gamma: f64,
     threads: usize,
 }
 
-impl Pass<'_> {
+impl PassSpec<'_> {
     fn run<T: Send>(&self, py: Python, pass: impl FnOnce(&Weighing, &mut Poller) -> Result<T> + Send) -> PyResult<T> {
         let &Self { gamma, threads, .. } = self;
-        let weighing = Weighing { log: self.log.log()?, weighting: self.weighting.weighting()?, gamma, threads };
-        Ok(py.detach(|| pass(&weighing, &mut Poller::new(&Interpreter::default())))?)
+        let weighting = weighting(Some(&self.ratios), self.value_model.as_ref())?;
+        let weighing = Weighing { log: self.log.log()?, weighting, gamma, threads };
+        Ok(py.detach(|| pass(&weighing, &mut Poller::new(&Host::default())))?)
     }
 }
 
-fn signal(residual: bool) -> Signal {
-    if residual { Signal::Residual } else { Signal::Reward }
+/// The sums at each step, over some parts of a log.
+#[pyclass(frozen, module = "mcrs._native")]
+pub struct StepTotals(importance::Totals);
+
+#[derive(IntoPyObject)]
+struct StepMeans<'py> {
+    reward: Out<'py, f64>,
+    residual: Out<'py, f64>,
+    effective_sample_size: Out<'py, f64>,
 }
 
-/// The sums at each step, over all the parts of a log that have been weighed.
-#[pyclass(module = "mcrs._native")]
-#[derive(Default)]
-pub struct Totals(importance::Totals);
+#[derive(IntoPyObject)]
+struct Records<'py> {
+    numbers: Out<'py, f64>,
+    offsets: Out<'py, i64>,
+}
 
 #[pymethods]
-impl Totals {
+impl StepTotals {
+    /// For unpickling.
     #[new]
-    fn new() -> Self {
-        Self::default()
+    fn new(encoded: &[u8]) -> PyResult<Self> {
+        Ok(Self(run::decode(encoded)?))
     }
 
-    fn weigh<'py>(&mut self, py: Python<'py>, part: Pass) -> PyResult<Out<'py, f64>> {
-        let mut more = importance::Totals::default();
-        let terms = part.run(py, |weighing, poller| weighing.terms(&mut more, poller))?;
-        self.0.merge(&more);
-        Ok(terms.into_pyarray(py))
-    }
-
-    fn influence<'py>(&self, py: Python<'py>, part: Pass, residual: bool, horizon: usize) -> PyResult<Out<'py, f64>> {
-        Ok(part
-            .run(py, |weighing, poller| weighing.influence(&self.0, signal(residual), horizon, poller))?
-            .into_pyarray(py))
-    }
-
-    fn shares<'py>(&self, py: Python<'py>, part: Pass, residual: bool) -> PyResult<Out<'py, f64>> {
-        Ok(part.run(py, |weighing, poller| weighing.shares(&self.0, signal(residual), poller))?.into_pyarray(py))
-    }
-
-    /// The mean reward and mean residual, the effective sample size, and the weight over the next step's.
-    fn by_step<'py>(&self, py: Python<'py>) -> [Out<'py, f64>; 4] {
-        let steps = self.0.by_step();
-        let means = |signal| steps.iter().map(|sums| sums.mean(signal)).collect();
-        let sizes = steps.iter().map(|sums| sums.effective_sample_size()).collect();
-        let falls = steps.windows(2).map(|pair| pair[0].weight().over(pair[1].weight())).collect();
-        [means(Signal::Reward), means(Signal::Residual), sizes, falls].map(|column: Vec<f64>| column.into_pyarray(py))
+    fn __getnewargs__(&self) -> PyResult<(Vec<u8>,)> {
+        Ok((run::encode(&self.0)?,))
     }
 
     #[getter]
     fn heaviest(&self) -> f64 {
         self.0.heaviest
     }
+
+    #[getter]
+    fn record_width(&self) -> usize {
+        self.0.record_width()
+    }
+
+    fn merged(&self, other: &Self) -> Self {
+        let mut totals = self.0.clone();
+        totals.merge(&other.0);
+        Self(totals)
+    }
+
+    fn by_step<'py>(&self, py: Python<'py>) -> PyResult<StepMeans<'py>> {
+        let [reward, residual, effective_sample_size] = columns(py, &self.0.by_step(), |sums| {
+            [sums.mean(Signal::Reward), sums.mean(Signal::Residual), sums.effective_sample_size()]
+        })?;
+        Ok(StepMeans { reward, residual, effective_sample_size })
+    }
+
+    fn influence<'py>(&self, py: Python<'py>, part: PassSpec, signal: &str, horizon: usize) -> PyResult<Out<'py, f64>> {
+        let signal = choose("signal", signal, SIGNALS)?;
+        Ok(part.run(py, |pass, poller| pass.influence(&self.0, signal, horizon, poller))?.into_pyarray(py))
+    }
+
+    fn records<'py>(&self, py: Python<'py>, part: PassSpec, signal: &str) -> PyResult<Records<'py>> {
+        let signal = choose("signal", signal, SIGNALS)?;
+        let (numbers, offsets) = part.run(py, |pass, poller| pass.records(&self.0, signal, poller))?;
+        Ok(Records { numbers: numbers.into_pyarray(py), offsets: offsets.into_pyarray(py) })
+    }
+
+    fn resampled_estimates<'py>(&self, py: Python<'py>, sums: In<f64>, episodes: usize) -> PyResult<Out<'py, f64>> {
+        let sums = sums.as_slice()?;
+        if !sums.len().is_multiple_of(self.record_width()) {
+            return Err(PyValueError::new_err("sums must have record_width numbers for each resample"));
+        }
+        Ok(py.detach(|| self.0.resampled_estimates(sums, episodes)).into_pyarray(py))
+    }
+}
+
+#[derive(IntoPyObject)]
+pub struct EpisodeTerms<'py> {
+    mantissas: Out<'py, f64>,
+    scales: Out<'py, f64>,
+    returns: Out<'py, f64>,
+    per_decision: Out<'py, f64>,
+    /// These two are `None` without a value model.
+    first_values: Option<Out<'py, f64>>,
+    corrections: Option<Out<'py, f64>>,
+    totals: StepTotals,
 }
 
 #[pyfunction]
-pub fn discount_aware<'py>(py: Python<'py>, part: Pass) -> PyResult<Out<'py, f64>> {
-    Ok(part.run(py, |weighing, poller| weighing.discount_aware(poller))?.into_pyarray(py))
+pub fn episode_terms<'py>(py: Python<'py>, part: PassSpec) -> PyResult<EpisodeTerms<'py>> {
+    let mut totals = StepTotals(Default::default());
+    let terms = part.run(py, |pass, poller| pass.terms(&mut totals.0, poller))?;
+    let ([mantissas, scales, returns, per_decision], [first_values, corrections]) = if part.value_model.is_some() {
+        let [common @ .., first_values, corrections] = split::<6>(py, terms)?;
+        (common, [Some(first_values), Some(corrections)])
+    } else {
+        (split(py, terms)?, [None, None])
+    };
+    Ok(EpisodeTerms { mantissas, scales, returns, per_decision, first_values, corrections, totals })
+}
+
+#[derive(IntoPyObject)]
+pub struct DiscountAwareTerms<'py> {
+    mantissas: Out<'py, f64>,
+    scales: Out<'py, f64>,
+    values: Out<'py, f64>,
+}
+
+#[pyfunction]
+pub fn discount_aware<'py>(py: Python<'py>, part: PassSpec) -> PyResult<DiscountAwareTerms<'py>> {
+    let [mantissas, scales, values] = split(py, part.run(py, |pass, poller| pass.discount_aware(poller))?)?;
+    Ok(DiscountAwareTerms { mantissas, scales, values })
 }
 
 #[pyfunction]
@@ -91,7 +154,7 @@ pub fn discounted_sums<'py>(py: Python<'py>, offsets: In<i64>, terms: In<f64>, f
 pub fn onward_gaps<'py>(
     py: Python<'py>,
     log: LogSpec,
-    ratios: RatiosSpec,
+    ratios: Ratios,
     by_state: In<f64>,
     heeds_certainty: In<bool>,
 ) -> PyResult<Out<'py, f64>> {
@@ -100,68 +163,32 @@ pub fn onward_gaps<'py>(
     Ok(py.detach(|| gaps.onward(&log, ratios))?.into_pyarray(py))
 }
 
-/// The fields of each pair in turn.
+#[derive(IntoPyObject)]
+pub struct Propensities<'py> {
+    rows: Out<'py, f64>,
+    inverses: Out<'py, f64>,
+    squared_inverses: Out<'py, f64>,
+    greatest: Out<'py, f64>,
+    greatest_inverse: Out<'py, f64>,
+}
+
 #[pyfunction]
 pub fn propensities<'py>(
     py: Python<'py>,
     log: LogSpec,
-    probabilities: ColumnSpec,
+    probabilities: In<f64>,
     n_states: usize,
-) -> PyResult<Out<'py, f64>> {
-    let (log, probabilities) = (log.log()?, probabilities.column()?);
-    Ok(bytemuck::cast_vec(py.detach(|| log.propensities(probabilities, n_states))?).into_pyarray(py))
+) -> PyResult<Propensities<'py>> {
+    let (log, probabilities) = (log.log()?, probabilities.as_slice()?);
+    check_len("probabilities", probabilities.len(), log.reward.len())?;
+    let table = py.detach(|| log.propensities(probabilities, n_states))?;
+    let [rows, inverses, squared_inverses, greatest, greatest_inverse] =
+        columns(py, &table, |it| [it.rows, it.inverses, it.squared_inverses, it.greatest, it.greatest_inverse])?;
+    Ok(Propensities { rows, inverses, squared_inverses, greatest, greatest_inverse })
 }
 
 #[pyfunction]
 pub fn fingerprints<'py>(py: Python<'py>, log: LogSpec, states: In<u64>, actions: In<u64>) -> PyResult<Out<'py, u64>> {
     let (log, states, actions) = (log.log()?, states.as_slice()?, actions.as_slice()?);
     Ok(py.detach(|| log.fingerprints(states, actions))?.into_pyarray(py))
-}
-
-/// `level` is the quantile of χ²₁ or, for `betting`, the error of each end.
-#[pyfunction]
-#[pyo3(signature = (weights, returns, range, weight_bound, level, *, betting, paired))]
-pub fn value_interval(
-    weights: In<f64>,
-    returns: In<f64>,
-    range: (f64, f64),
-    weight_bound: f64,
-    level: f64,
-    betting: bool,
-    paired: bool,
-) -> PyResult<(f64, f64)> {
-    let evidence = Evidence { weights: weights.as_slice()?, returns: returns.as_slice()?, range, weight_bound };
-    let bound =
-        if betting { LowerBound::Betting { error: level } } else { LowerBound::Likelihood { chi_squared: level } };
-    Ok(weights.py().detach(|| evidence.interval(bound, paired))?)
-}
-
-#[derive(FromPyObject)]
-pub struct Resampling<'py> {
-    sizes: In<'py, i64>,
-    seed: u64,
-    threads: usize,
-    host: Interpreter,
-}
-
-#[pyfunction]
-pub fn resample(
-    py: Python,
-    numbers: In<f64>,
-    offsets: Option<In<i64>>,
-    plan: Resampling,
-    mut sums: InOut<f64>,
-    mut done: InOut<u64>,
-) -> PyResult<()> {
-    let (sizes, sums, done) = (plan.sizes.as_slice()?, sums.as_slice_mut()?, &mut done.as_slice_mut()?[0]);
-    let offsets = offsets.as_ref().map(|offsets| offsets.as_slice()).transpose()?;
-    let records = Records { numbers: numbers.as_slice()?, width: sums.len() / sizes.len(), offsets };
-    let Resampling { seed, threads, ref host, .. } = plan;
-    Ok(py.detach(|| interval::resampled_sums(&records, sizes, seed, (sums, done), threads, &mut Poller::new(host)))?)
-}
-
-#[pyfunction]
-pub fn spread(influences: In<f64>, listed: usize) -> PyResult<(f64, f64, Vec<usize>)> {
-    let interval::Spread { size, support, most } = interval::spread(influences.as_slice()?, listed);
-    Ok((size, support, most))
 }

@@ -3,13 +3,21 @@
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
-use super::arrays::{In, InOut, Out, records};
+use super::arrays::{In, InOut, Out, columns};
 use super::sources::LogSpec;
-use crate::accumulate::{Fold, Sensitivities};
+use crate::accumulate::{self, Fold};
 
-type Tallied<'py> = (Out<'py, f64>, Out<'py, f64>, Out<'py, u64>, Out<'py, f64>);
+#[derive(IntoPyObject)]
+pub struct Tallies<'py> {
+    visits: Out<'py, f64>,
+    rewards: Out<'py, f64>,
+    endings: Out<'py, f64>,
+    starts: Out<'py, f64>,
+    move_pairs: Out<'py, i32>,
+    move_states: Out<'py, i32>,
+    move_counts: Out<'py, f64>,
+}
 
-/// The sums by pair, the starts, and the moves with their counts.
 #[pyfunction]
 pub fn tally<'py>(
     py: Python<'py>,
@@ -17,12 +25,19 @@ pub fn tally<'py>(
     n_states: usize,
     first: usize,
     stride: usize,
-) -> PyResult<Tallied<'py>> {
+) -> PyResult<Tallies<'py>> {
     let log = log.log()?;
     let tallies = py.detach(|| Fold { first, stride }.tally(&log, n_states))?;
-    let (moves, counts): (Vec<_>, Vec<_>) = tallies.moves.into_iter().unzip();
-    let by_pair = tallies.by_pair.into_flattened().into_pyarray(py);
-    Ok((by_pair, tallies.starts.into_pyarray(py), moves.into_pyarray(py), counts.into_pyarray(py)))
+    let [visits, rewards, endings] = columns(py, &tallies.by_pair, |&sums| sums)?;
+    Ok(Tallies {
+        visits,
+        rewards,
+        endings,
+        starts: tallies.starts.into_pyarray(py),
+        move_pairs: tallies.move_pairs.into_pyarray(py),
+        move_states: tallies.move_states.into_pyarray(py),
+        move_counts: tallies.move_counts.into_pyarray(py),
+    })
 }
 
 #[pyfunction]
@@ -30,24 +45,37 @@ pub fn fill_alternate(
     py: Python,
     log: LogSpec,
     first: usize,
-    tables: [In<f64>; 2],
-    columns: [InOut<f64>; 2],
+    q_table: In<f64>,
+    v_table: In<f64>,
+    mut q: InOut<f64>,
+    mut v: InOut<f64>,
 ) -> PyResult<()> {
-    let (log, [mut q, mut v]) = (log.log()?, columns);
-    let (tables, columns) = ([tables[0].as_slice()?, tables[1].as_slice()?], [q.as_slice_mut()?, v.as_slice_mut()?]);
+    let log = log.log()?;
+    let (tables, columns) = ([q_table.as_slice()?, v_table.as_slice()?], [q.as_slice_mut()?, v.as_slice_mut()?]);
     py.detach(|| Fold { first, stride: 2 }.fill(&log, tables, columns));
     Ok(())
 }
 
+#[derive(FromPyObject)]
+pub struct Sensitivities<'py> {
+    mean_reward: In<'py, f64>,
+    by_reward: In<'py, f64>,
+    by_outcome: In<'py, f64>,
+    move_pairs: In<'py, i32>,
+    move_states: In<'py, i32>,
+    by_move: In<'py, f64>,
+}
+
 #[pyfunction]
-pub fn model_effects<'py>(
-    py: Python<'py>,
-    log: LogSpec,
-    by_pair: In<f64>,
-    moves: In<u64>,
-    by_move: In<f64>,
-) -> PyResult<Out<'py, f64>> {
-    let (log, by_pair) = (log.log()?, records(by_pair.as_slice()?)?);
-    let sensitivities = Sensitivities { by_pair, moves: moves.as_slice()?, by_move: by_move.as_slice()? };
+pub fn model_effects<'py>(py: Python<'py>, log: LogSpec, sensitivities: Sensitivities) -> PyResult<Out<'py, f64>> {
+    let log = log.log()?;
+    let sensitivities = accumulate::Sensitivities {
+        mean_reward: sensitivities.mean_reward.as_slice()?,
+        by_reward: sensitivities.by_reward.as_slice()?,
+        by_outcome: sensitivities.by_outcome.as_slice()?,
+        move_pairs: sensitivities.move_pairs.as_slice()?,
+        move_states: sensitivities.move_states.as_slice()?,
+        by_move: sensitivities.by_move.as_slice()?,
+    };
     Ok(py.detach(|| sensitivities.of_episodes(&log))?.into_pyarray(py))
 }

@@ -1,21 +1,30 @@
 //! Python as the engine's host: errors, signals, progress and executors.
 
 use pyo3::exceptions::{PyMemoryError, PyValueError};
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use pyo3::{ffi, intern};
 
-use super::arrays::{InOut, records_mut};
-use crate::error::{Error, Result};
-use crate::run::{self, Counts, Farm, Host, Job, Runner};
+use crate::error::{Error, Kind, Place, Result};
+use crate::run::{self, Farm, Job, Runner};
 
-pyo3::create_exception!(mcrs._native, Fault, PyValueError, "Has the arguments (message, state, action, kind).");
+pyo3::create_exception!(mcrs._native, Fault, PyValueError, "Has the attributes `kind`, `state` and `action`.");
+
+/// The attributes are in the exception's `__dict__`, which pickles with it.
+fn fault(py: Python, kind: Kind, place: Place, message: String) -> PyResult<PyErr> {
+    let error = Fault::new_err(message);
+    let value = error.value(py);
+    value.setattr(intern!(py, "kind"), format!("{kind:?}"))?;
+    value.setattr(intern!(py, "state"), place.state)?;
+    value.setattr(intern!(py, "action"), place.action)?;
+    Ok(error)
+}
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Fault { kind, place, message } => {
-                Fault::new_err((message, place.state, place.action, format!("{kind:?}")))
+                Python::attach(|py| fault(py, kind, place, message)).unwrap_or_else(|error| error)
             }
             Error::Memory { .. } => PyMemoryError::new_err(error.to_string()),
             Error::Stopped => PyValueError::new_err(error.to_string()),
@@ -33,12 +42,12 @@ impl From<PyErr> for Error {
 }
 
 #[derive(Default, FromPyObject)]
-pub struct Interpreter {
+pub struct Host {
     progress: Option<Py<PyAny>>,
-    farm: Option<Py<PyAny>>,
+    dispatch: Option<Py<PyAny>>,
 }
 
-impl Host for Interpreter {
+impl run::Host for Host {
     fn poll(&self, done: u64) -> Result<()> {
         // Numba lets go of the GIL without PyO3's knowledge, so under a compiled simulator `attach` would not take it.
         // SAFETY: the interpreter is running, as it made this call; and the state is released on the same thread.
@@ -52,26 +61,51 @@ impl Host for Interpreter {
     }
 
     fn farm(&self) -> Option<&dyn Farm> {
-        self.farm.as_ref().map(|_| self as _)
+        self.dispatch.as_ref().map(|_| self as _)
     }
 }
 
-impl Farm for Interpreter {
+impl Farm for Host {
     fn run(&self, order: &[u8], chunks: u64, receive: &mut dyn FnMut(&[u8]) -> Result<u64>) -> Result<()> {
-        let Some(farm) = &self.farm else { return Ok(()) };
+        let Some(dispatch) = &self.dispatch else { return Ok(()) };
         Python::attach(|py| {
-            for result in farm.bind(py).call1((order, chunks))?.try_iter()? {
-                self.poll(receive(result?.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes())?)?;
+            for result in dispatch.bind(py).call1((order, chunks))?.try_iter()? {
+                run::Host::poll(self, receive(result?.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes())?)?;
             }
             Ok(())
         })
     }
 }
 
+/// The work that a run has done.
+#[pyclass(get_all, set_all, module = "mcrs._native")]
+pub struct Counts {
+    episodes: u64,
+    steps: u64,
+    chunks: u64,
+}
+
+#[pymethods]
+impl Counts {
+    #[new]
+    #[pyo3(signature = (episodes=0, steps=0, chunks=0))]
+    fn new(episodes: u64, steps: u64, chunks: u64) -> Self {
+        Self { episodes, steps, chunks }
+    }
+
+    fn __getnewargs__(&self) -> (u64, u64, u64) {
+        (self.episodes, self.steps, self.chunks)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Counts(episodes={}, steps={}, chunks={})", self.episodes, self.steps, self.chunks)
+    }
+}
+
 /// A call either drives a job, or serves some of its chunks for a driver elsewhere.
 #[derive(FromPyObject)]
 pub enum Role<'py> {
-    Driver { seed: u64, threads: usize, counts: InOut<'py, u64>, host: Interpreter },
+    Driver { seed: u64, threads: usize, counts: Bound<'py, Counts>, host: Host },
     Worker { order: Bound<'py, PyBytes>, first: u64, last: u64 },
 }
 
@@ -86,14 +120,18 @@ impl Role<'_> {
         drive: impl FnOnce(&mut Runner<J>) -> Result<()> + Send,
     ) -> PyResult<Served> {
         match self {
-            Self::Driver { seed, threads, mut counts, host } => {
-                let counts: &mut Counts = &mut records_mut(counts.as_slice_mut()?)?[0];
-                py.detach(|| drive(&mut Runner::new(job, seed, counts, threads, &host)))?;
+            Self::Driver { seed, threads, counts, host } => {
+                // A copy, so that the host's callbacks never find the object borrowed.
+                let Counts { episodes, steps, chunks } = *counts.try_borrow()?;
+                let mut done = run::Counts { episodes, steps, chunks };
+                let outcome = py.detach(|| drive(&mut Runner::new(job, seed, &mut done, threads, &host)));
+                *counts.try_borrow_mut()? = Counts::new(done.episodes, done.steps, done.chunks);
+                outcome?;
                 Ok(Vec::new())
             }
             Self::Worker { order, first, last } => {
                 let order = order.as_bytes();
-                Ok(py.detach(|| run::serve(job, order, first..last, &Interpreter::default()))?)
+                Ok(py.detach(|| run::serve(job, order, first..last, &Host::default()))?)
             }
         }
     }

@@ -1,12 +1,16 @@
 //! The Python module `mcrs._native`. Python coerces types; `_native.pyi` says what each call takes.
 
 mod arrays;
+mod columns;
 mod compiled;
 mod control;
 mod evaluate;
 mod fitted;
 mod host;
+mod interval;
 mod model;
+mod moments;
+mod names;
 mod predict;
 mod simulator;
 mod sources;
@@ -15,23 +19,30 @@ use pyo3::prelude::*;
 
 #[pymodule(name = "_native")]
 mod native {
+    use pyo3::prelude::*;
+    use pyo3::types::PyTuple;
+
     #[pymodule_export]
     use super::{
         arrays::{deal, digest, text_digests},
+        columns::{pair_ratios, step_ratios},
         compiled::agent_calls,
         control::learn,
         evaluate::{
-            Totals, discount_aware, discounted_sums, fingerprints, onward_gaps, propensities, resample, spread,
-            value_interval,
+            StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
         fitted::{fill_alternate, model_effects, tally},
-        host::{Fault, cores},
+        host::{Counts, Fault, cores},
+        interval::{resample, spread, value_interval},
         model::{Model, Policy, Start},
-        predict::{diagnose, merge_moments, predict, summarise, variance_support},
+        moments::{diagnose, merge_moments, summarise, variance_support},
+        predict::{moments_kind, predict},
         simulator::Random,
         sources::rollout,
     };
 
+    #[pymodule_export]
+    const MIN_PROBABILITY: f64 = crate::ratio::MIN_PROBABILITY;
     #[pymodule_export]
     const MAX_SIZE: usize = crate::model::MAX_SIZE;
     #[pymodule_export]
@@ -39,4 +50,10 @@ mod native {
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const version: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        module.add("HISTORY_FIELDS", PyTuple::new(module.py(), crate::control::Point::FIELDS)?)?;
+        module.add("MOMENT_WIDTHS", super::moments::widths(module.py())?)
+    }
 }

@@ -3,16 +3,42 @@
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
-use super::arrays::{In, Out};
+use super::arrays::{In, Out, columns};
 use crate::memory;
 use crate::model::{self, OutcomeColumns};
 
 #[pyclass(frozen, module = "mcrs._native")]
 pub struct Model(pub model::Model);
 
-type Dynamics<'py> = (Out<'py, f64>, (Out<'py, f64>, Out<'py, i32>, Out<'py, i32>));
-type Outcomes<'py> = (Out<'py, i64>, Out<'py, i64>, Out<'py, i64>, Out<'py, f64>, Out<'py, f64>, Out<'py, bool>);
-type OutcomesIn<'py> = (In<'py, i64>, In<'py, i64>, In<'py, i64>, In<'py, f64>, In<'py, f64>, In<'py, bool>);
+/// Python's `Outcomes` as a dict, with arrays of the types that go in or those that come out.
+#[derive(FromPyObject, IntoPyObject)]
+#[pyo3(from_item_all)]
+struct Outcomes<Ints, Floats, Flags> {
+    state: Ints,
+    action: Ints,
+    next_state: Ints,
+    probability: Floats,
+    reward: Floats,
+    terminated: Flags,
+}
+
+type OutcomesIn<'py> = Outcomes<In<'py, i64>, In<'py, f64>, In<'py, bool>>;
+type OutcomesOut<'py> = Outcomes<Out<'py, i64>, Out<'py, f64>, Out<'py, bool>>;
+
+/// Each pair's expected reward, and the outcomes that go on as sparse rows.
+#[derive(IntoPyObject)]
+struct Dynamics<'py> {
+    rewards: Out<'py, f64>,
+    probabilities: Out<'py, f64>,
+    next_states: Out<'py, i32>,
+    offsets: Out<'py, i32>,
+}
+
+#[derive(IntoPyObject)]
+struct MeanAndVariance<'py> {
+    mean: Out<'py, f64>,
+    variance: Out<'py, f64>,
+}
 
 #[derive(FromPyObject)]
 struct ReturnsSpec {
@@ -34,22 +60,22 @@ impl Model {
         allowed: Option<In<bool>>,
     ) -> PyResult<Self> {
         let columns = OutcomeColumns {
-            state: outcomes.0.as_slice()?,
-            action: outcomes.1.as_slice()?,
-            next_state: outcomes.2.as_slice()?,
-            probability: outcomes.3.as_slice()?,
-            reward: outcomes.4.as_slice()?,
-            terminated: outcomes.5.as_slice()?,
+            state: outcomes.state.as_slice()?,
+            action: outcomes.action.as_slice()?,
+            next_state: outcomes.next_state.as_slice()?,
+            probability: outcomes.probability.as_slice()?,
+            reward: outcomes.reward.as_slice()?,
+            terminated: outcomes.terminated.as_slice()?,
         };
         let allowed = allowed.as_ref().map(|allowed| allowed.as_slice()).transpose()?;
         Ok(Self(py.detach(|| model::Model::new(&columns, n_states, n_actions, allowed))?))
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Outcomes<'py>, usize, usize, Out<'py, bool>)> {
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(OutcomesOut<'py>, usize, usize, Out<'py, bool>)> {
         Ok((self.outcomes(py)?, self.0.n_states, self.0.n_actions, self.allowed(py)))
     }
 
-    fn outcomes<'py>(&self, py: Python<'py>) -> PyResult<Outcomes<'py>> {
+    fn outcomes<'py>(&self, py: Python<'py>) -> PyResult<OutcomesOut<'py>> {
         fn column<'py, T: numpy::Element>(
             py: Python<'py>,
             model: &model::Model,
@@ -62,17 +88,16 @@ impl Model {
             Ok(values.into_pyarray(py))
         }
         let model = &self.0;
-        Ok((
-            column(py, model, |pair, _| (pair / model.n_actions) as i64)?,
-            column(py, model, |pair, _| (pair % model.n_actions) as i64)?,
-            column(py, model, |_, outcome| outcome.next().state().into())?,
-            column(py, model, |_, outcome| outcome.probability)?,
-            column(py, model, |_, outcome| outcome.reward())?,
-            column(py, model, |_, outcome| outcome.next().ends())?,
-        ))
+        Ok(Outcomes {
+            state: column(py, model, |pair, _| (pair / model.n_actions) as i64)?,
+            action: column(py, model, |pair, _| (pair % model.n_actions) as i64)?,
+            next_state: column(py, model, |_, outcome| outcome.next().state().into())?,
+            probability: column(py, model, |_, outcome| outcome.probability)?,
+            reward: column(py, model, |_, outcome| outcome.reward())?,
+            terminated: column(py, model, |_, outcome| outcome.next().ends())?,
+        })
     }
 
-    /// Each pair's expected reward, then the outcomes that go on as sparse rows: probabilities, states and offsets.
     fn dynamics<'py>(&self, py: Python<'py>) -> PyResult<Dynamics<'py>> {
         let (model, pairs) = (&self.0, self.0.n_states * self.0.n_actions);
         let (mut rewards, mut offsets) = (memory::room(pairs)?, memory::room(pairs + 1)?);
@@ -86,8 +111,12 @@ impl Model {
             }
             offsets.push(states.len() as i32);
         }
-        let rows = (probabilities.into_pyarray(py), states.into_pyarray(py), offsets.into_pyarray(py));
-        Ok((rewards.into_pyarray(py), rows))
+        Ok(Dynamics {
+            rewards: rewards.into_pyarray(py),
+            probabilities: probabilities.into_pyarray(py),
+            next_states: states.into_pyarray(py),
+            offsets: offsets.into_pyarray(py),
+        })
     }
 
     fn allowed<'py>(&self, py: Python<'py>) -> Out<'py, bool> {
@@ -132,25 +161,30 @@ impl Model {
         policy: &Policy,
         gamma: f64,
         value: In<f64>,
-        standard_error: In<f64>,
+        error: In<f64>,
         by_pair: bool,
     ) -> PyResult<Out<'py, bool>> {
-        let (value, standard_error) = (value.as_slice()?, standard_error.as_slice()?);
-        Ok(py
-            .detach(|| model::exact_entries(&self.0, &policy.0, gamma, value, standard_error, by_pair))?
-            .into_pyarray(py))
+        let (value, error) = (value.as_slice()?, error.as_slice()?);
+        Ok(py.detach(|| model::exact_entries(&self.0, &policy.0, gamma, value, error, by_pair))?.into_pyarray(py))
     }
 
-    /// The mean and the variance of each state or pair in turn.
-    fn return_moments<'py>(&self, py: Python<'py>, of: ReturnsSpec, budget: usize) -> PyResult<Option<Out<'py, f64>>> {
+    /// Of the return from each state or pair.
+    fn return_moments<'py>(
+        &self,
+        py: Python<'py>,
+        of: ReturnsSpec,
+        budget: usize,
+    ) -> PyResult<Option<MeanAndVariance<'py>>> {
         let ReturnsSpec { ref target, ref behavior, gamma, limit, by_pair } = of;
         let returns =
             model::Returns { model: &self.0, target: &target.get().0, behavior: &behavior.get().0, gamma, limit };
-        Ok(py.detach(|| returns.moments(by_pair, budget))?.map(|moments| moments.into_flattened().into_pyarray(py)))
+        let Some(moments) = py.detach(|| returns.moments(by_pair, budget))? else { return Ok(None) };
+        let [mean, variance] = columns(py, &moments, |&moments| moments)?;
+        Ok(Some(MeanAndVariance { mean, variance }))
     }
 
-    fn reward_range(&self, py: Python, policy: &Policy) -> (f64, f64) {
-        py.detach(|| model::reward_range(&self.0, &policy.0))
+    fn reward_span(&self, py: Python, policy: &Policy) -> f64 {
+        py.detach(|| model::reward_span(&self.0, &policy.0))
     }
 
     fn always_returns(

@@ -1,7 +1,8 @@
-//! Python's descriptions of sources and columns, and `rollout`.
+//! Python's descriptions of sources, and `rollout`.
 
 use numpy::IntoPyArray;
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -11,16 +12,15 @@ use super::host::{Role, Served};
 use super::model::{Model, Policy, Start};
 use super::simulator::Functions;
 use crate::generate::{Columns, Limits, Log, Rollout, Sampled, Simulator, Source, Stepped};
-use crate::importance::{Column, Ratios, Weighting};
 
 #[derive(FromPyObject)]
 pub enum SourceSpec<'py> {
-    Played(Play<'py>),
+    Played(PlaySpec<'py>),
     Logged(LogSpec<'py>),
 }
 
 #[derive(FromPyObject)]
-pub struct Play<'py> {
+pub struct PlaySpec<'py> {
     world: World<'py>,
     policy: Bound<'py, Policy>,
     start: Option<Bound<'py, Start>>,
@@ -81,54 +81,6 @@ impl SourceSpec<'_> {
     }
 }
 
-#[derive(FromPyObject)]
-pub enum ColumnSpec<'py> {
-    Table(String, In<'py, f64>),
-    Constant(f64),
-}
-
-impl ColumnSpec<'_> {
-    pub fn column(&self) -> PyResult<Column<'_>> {
-        Ok(match self {
-            Self::Constant(value) => Column::Constant(*value),
-            Self::Table(by, values) if by == "state" => Column::ByState(values.as_slice()?),
-            Self::Table(by, values) if by == "pair" => Column::ByPair(values.as_slice()?),
-            Self::Table(_, values) => Column::ByRow(values.as_slice()?),
-        })
-    }
-}
-
-#[derive(FromPyObject)]
-pub struct RatiosSpec<'py> {
-    target: ColumnSpec<'py>,
-    behavior: Option<ColumnSpec<'py>>,
-    clip: f64,
-}
-
-impl RatiosSpec<'_> {
-    pub fn ratios(&self) -> PyResult<Ratios<'_>> {
-        let behavior = self.behavior.as_ref().map(ColumnSpec::column).transpose()?;
-        Ok(Ratios { target: self.target.column()?, behavior, clip: self.clip })
-    }
-}
-
-#[derive(FromPyObject)]
-pub struct WeightingSpec<'py> {
-    ratios: Option<RatiosSpec<'py>>,
-    value_model: Option<(ColumnSpec<'py>, ColumnSpec<'py>)>,
-}
-
-impl WeightingSpec<'_> {
-    pub fn weighting(&self) -> PyResult<Weighting<'_>> {
-        let mut weighting =
-            Weighting { ratios: self.ratios.as_ref().map(RatiosSpec::ratios).transpose()?, value_model: None };
-        if let Some((q, v)) = &self.value_model {
-            weighting.value_model = Some([q.column()?, v.column()?]);
-        }
-        Ok(weighting)
-    }
-}
-
 /// A driver's `columns` are filled even if the run is interrupted.
 #[pyfunction]
 #[pyo3(signature = (source, n_actions, role, episodes=0, columns=None))]
@@ -144,12 +96,12 @@ pub fn rollout(
     let job = Rollout { source: &*source, n_actions };
     let served = role.perform(py, &job, |runner| runner.run(&(), episodes, |part| kept.append(part, episodes)));
     if let Some(columns) = columns {
-        columns.set_item("lengths", kept.lengths.into_pyarray(py))?;
-        columns.set_item("state", kept.state.into_pyarray(py))?;
-        columns.set_item("action", kept.action.into_pyarray(py))?;
-        columns.set_item("reward", kept.reward.into_pyarray(py))?;
-        columns.set_item("truncated", kept.truncated.into_pyarray(py))?;
-        columns.set_item("last_state", kept.last_state.into_pyarray(py))?;
+        columns.set_item(intern!(py, "lengths"), kept.lengths.into_pyarray(py))?;
+        columns.set_item(intern!(py, "state"), kept.state.into_pyarray(py))?;
+        columns.set_item(intern!(py, "action"), kept.action.into_pyarray(py))?;
+        columns.set_item(intern!(py, "reward"), kept.reward.into_pyarray(py))?;
+        columns.set_item(intern!(py, "truncated"), kept.truncated.into_pyarray(py))?;
+        columns.set_item(intern!(py, "last_state"), kept.last_state.into_pyarray(py))?;
     }
     served
 }

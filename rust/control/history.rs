@@ -20,6 +20,9 @@ pub struct Point {
 }
 
 impl Point {
+    /// The names of the fields, in order.
+    pub const FIELDS: [&str; size_of::<Self>() / size_of::<f64>()] = ["episodes", "reward", "cut", "used", "changes"];
+
     pub fn add(&mut self, more: Self) {
         self.episodes += more.episodes;
         self.reward += more.reward;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::generate::Step;
 use crate::importance::{Visit, Wide};
+use crate::ratio::importance_ratio;
 
 /// Walks back through an episode while its actions are the greedy ones, and counts the steps used.
 ///
@@ -23,7 +24,7 @@ pub fn walk_back(
         if !update(i, Visit::new(weight, value)) {
             return episode.end - i;
         }
-        weight = weight * (1.0 / probability(i));
+        weight = weight * importance_ratio(1.0, probability(i), f64::INFINITY);
     }
     episode.len()
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Block, Lanes, Request, Sink, Source};
 use crate::error::Result;
-use crate::importance::{Column, Pairs, Rows};
+use crate::importance::{Pairs, Rows};
 use crate::memory;
 use crate::model::Next;
 use crate::run::{Grain, Watch};
@@ -105,11 +105,10 @@ impl Log<'_> {
     }
 
     /// What the rows of each pair show of the `probabilities` b with which they were chosen.
-    pub fn propensities(&self, probabilities: Column, n_states: usize) -> Result<Vec<Propensities>> {
+    pub fn propensities(&self, probabilities: &[f64], n_states: usize) -> Result<Vec<Propensities>> {
         let mut table: Vec<Propensities> = memory::zeros(n_states * self.n_actions)?;
-        for (row, pair) in self.rows(0..self.len()).pairs.enumerate() {
-            let (entry, b) = (&mut table[pair as usize], probabilities.at(row, 0, pair as usize));
-            let inverse = b.recip();
+        for (pair, &b) in self.rows(0..self.len()).pairs.zip(probabilities) {
+            let (entry, inverse) = (&mut table[pair as usize], b.recip());
             (entry.rows, entry.inverses) = (entry.rows + 1.0, entry.inverses + inverse);
             entry.squared_inverses += inverse * inverse;
             (entry.greatest, entry.greatest_inverse) = (entry.greatest.max(b), entry.greatest_inverse.max(inverse));
@@ -138,11 +137,11 @@ impl Log<'_> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Propensities {
-    rows: f64,
+    pub rows: f64,
     /// Σ 1/b and Σ 1/b².
-    inverses: f64,
-    squared_inverses: f64,
+    pub inverses: f64,
+    pub squared_inverses: f64,
     /// The greatest b, and the greatest 1/b.
-    greatest: f64,
-    greatest_inverse: f64,
+    pub greatest: f64,
+    pub greatest_inverse: f64,
 }

@@ -1,8 +1,10 @@
 //! The numbers that go with each step, wherever they are kept.
 
 use crate::error::Result;
-use crate::generate::Divisor;
+use crate::generate::{Divisor, Log};
 use crate::memory;
+use crate::ratio::importance_ratio;
+use crate::simd::vectorised;
 
 #[derive(Clone, Copy)]
 pub enum Column<'a> {
@@ -66,10 +68,37 @@ pub struct Ratios<'a> {
 }
 
 impl Ratios<'_> {
+    /// The ratio of each row of `log`.
+    pub fn by_row(self, log: &Log) -> Result<Vec<f64>> {
+        const BLOCK_STEPS: usize = 1024;
+        let (mut all, mut targets, mut behaviors) = (memory::zeros(log.reward.len())?, Vec::new(), Vec::new());
+        for episodes in log.runs(0..log.len(), BLOCK_STEPS) {
+            let rows = log.rows(episodes);
+            vectorised(
+                #[inline(always)]
+                || self.fill(&rows, [&mut targets, &mut behaviors], &mut all[rows.first..]).map(drop),
+            )?;
+        }
+        Ok(all)
+    }
+
+    /// Writes the ratio of each of `rows`, and gives the two columns that it read.
     #[inline(always)]
-    pub fn of(target: f64, behavior: f64, clip: f64) -> f64 {
-        let ratio = target / behavior;
-        if ratio < clip { ratio } else { clip }
+    pub(super) fn fill<'b>(
+        self,
+        rows: &Rows<impl Pairs>,
+        [targets, behaviors]: [&'b mut Vec<f64>; 2],
+        ratios: &mut [f64],
+    ) -> Result<[&'b [f64]; 2]>
+    where
+        Self: 'b,
+    {
+        let target = self.target.read(rows, targets)?;
+        let behavior = self.behavior.unwrap_or(Column::Constant(1.0)).read(rows, behaviors)?;
+        for ((ratio, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
+            *ratio = importance_ratio(target, behavior, self.clip);
+        }
+        Ok([target, behavior])
     }
 }
 
@@ -100,7 +129,7 @@ impl<'a> Weighting<'a> {
             if let Some(behavior) = behavior {
                 let probabilities = inputs.ratio.iter().zip(behavior.read(rows, behaviors)?);
                 inputs.ratio =
-                    gather(ratios, probabilities.map(|(&target, &behavior)| Ratios::of(target, behavior, clip)))?;
+                    gather(ratios, probabilities.map(|(&target, &behavior)| importance_ratio(target, behavior, clip)))?;
             }
         }
         if let Some([q, v]) = self.value_model {

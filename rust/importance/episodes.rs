@@ -73,11 +73,14 @@ impl Weighing<'_> {
 
     /// What a bootstrap of that sum resamples. For each episode: v(S₀), and then for each step its
     /// share w_t of the weight, w_t x_t, and w_t again if the step is the last.
-    pub fn shares(&self, totals: &Totals, signal: Signal, poller: &mut Poller) -> Result<Vec<f64>> {
+    /// Gives the records end to end, and their offsets.
+    pub fn records(&self, totals: &Totals, signal: Signal, poller: &mut Poller) -> Result<(Vec<f64>, Vec<i64>)> {
         let mut all = memory::room(self.log.len() + 3 * self.log.reward.len())?;
         self.reading(signal)
             .pass(poller, &Normalisers::new(totals, signal, usize::MAX), |more| memory::append(&mut all, &more))?;
-        Ok(all)
+        let mut offsets = memory::room(self.log.offsets.len())?;
+        offsets.extend(self.log.offsets.iter().enumerate().map(|(episode, steps)| episode as i64 + 3 * steps));
+        Ok((all, offsets))
     }
 
     /// Without a value model, the residual is the reward.

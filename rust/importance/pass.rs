@@ -200,13 +200,9 @@ impl Weighing<'_> {
         } = scratch;
         let (rows, one, gamma) = (self.log.rows(episodes.clone()), Column::Constant(1.0), self.gamma);
         let (offsets, len) = (&self.log.offsets[episodes.start..=episodes.end], rows.pairs.len());
-        let Ratios { target, behavior, clip } =
-            self.weighting.ratios.unwrap_or(Ratios { target: one, behavior: None, clip: 1.0 });
-        let (target, behavior) = (target.read(&rows, targets)?, behavior.unwrap_or(one).read(&rows, behaviors)?);
         let ratios = memory::scratch(ratios, len + WIDTH)?;
-        for ((ratio, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
-            *ratio = Ratios::of(target, behavior, clip);
-        }
+        let probabilities = self.weighting.ratios.unwrap_or(Ratios { target: one, behavior: None, clip: 1.0 });
+        let [target, behavior] = probabilities.fill(&rows, [targets, behaviors], ratios)?;
         let mantissas = memory::scratch(mantissas, len + WIDTH)?;
         multiply(offsets, ratios, mantissas);
         let is_plain = mantissas[..len].iter().fold(true, |all, &product| all & is_in_range(product));

@@ -1,9 +1,11 @@
 //! Sums over episodes at each step t, which the per-step normalised estimators divide by.
 
+use serde::{Deserialize, Serialize};
+
 use super::Wide;
 
 /// With W = ρ_{0:t} over 2^(128 `scale`): ΣW, ΣW², and ΣW x for the two [`Signal`]s.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Sums {
     sums: [f64; 4],
     scale: f64,
@@ -55,7 +57,7 @@ impl Sums {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Totals {
     /// Over the episodes that take step t.
     pub(super) running: Vec<Sums>,
@@ -90,5 +92,27 @@ impl Totals {
             all
         };
         self.running.iter().zip(&self.ended).map(with_those_over).collect()
+    }
+
+    /// The length of the longest of a bootstrap's [records](super::Weighing::records).
+    pub fn record_width(&self) -> usize {
+        1 + 3 * self.running.len()
+    }
+
+    /// The estimate in each resample of `episodes`, with its own normalisers, from the sums of its records.
+    pub fn resampled_estimates(&self, sums: &[f64], episodes: usize) -> Vec<f64> {
+        // Each step's weight over the next one's turns a share of the former into a share of the latter.
+        let steps = self.by_step();
+        let factors: Vec<f64> =
+            steps.windows(2).map(|pair| pair[0].weight().over(pair[1].weight())).chain([0.0]).collect();
+        let estimate = |sums: &[f64]| {
+            let (mut estimate, mut ended) = (sums[0] / episodes as f64, 0.0);
+            for (&[weight, signal, last], factor) in sums[1..].as_chunks().0.iter().zip(&factors) {
+                estimate += signal / (weight + ended);
+                ended = (ended + last) * factor;
+            }
+            estimate
+        };
+        sums.chunks_exact(self.record_width()).map(estimate).collect()
     }
 }

@@ -1,18 +1,20 @@
 //! What the episodes' influences say about an estimate's standard error.
 
 use super::lower_bound::sum;
+use crate::accumulate::error_if_spread;
 
 pub struct Spread {
-    /// √Σz².
-    pub size: f64,
+    /// NaN where there is no spread.
+    pub standard_error: f64,
     /// (Σ|z|)² / 4Σz², which is k where k episodes stand apart from many equal ones. One heavy episode
     /// among many that vary barely lowers it.
     pub support: f64,
     /// The episodes of the greatest influence, greatest first.
-    pub most: Vec<usize>,
+    pub influential: Vec<usize>,
 }
 
-pub fn spread(influences: &[f64], listed: usize) -> Spread {
+/// Of an estimate `value`, on which each episode has the influence z = `unit` times its entry of `influences`.
+pub fn spread(influences: &[f64], unit: f64, value: f64, listed: usize) -> Spread {
     let (mut most, mut least) = (Vec::<usize>::new(), 0.0);
     for (group, first) in influences.chunks(64).zip((0..).step_by(64)) {
         if !group.iter().fold(false, |any, influence| any | (influence.abs() > least)) {
@@ -27,8 +29,14 @@ pub fn spread(influences: &[f64], listed: usize) -> Spread {
         }
     }
     // Measuring against the greatest keeps the powers in range.
-    let unit = most.first().map_or(1.0, |&greatest| influences[greatest].abs().max(f64::MIN_POSITIVE));
-    let size = |influence: f64| influence.abs() * unit.recip();
+    let greatest = most.first().map_or(1.0, |&episode| influences[episode].abs().max(f64::MIN_POSITIVE));
+    let size = |influence: f64| influence.abs() * greatest.recip();
     let (sizes, squares) = (sum(influences, size), sum(influences, |influence| size(influence).powi(2)));
-    Spread { size: unit * squares.sqrt(), support: sizes * sizes / (4.0 * squares), most }
+    let n = influences.len() as f64;
+    let error = unit * (greatest * squares.sqrt()) * (n / (n - 1.0)).sqrt();
+    Spread {
+        standard_error: error_if_spread(error, n, value),
+        support: sizes * sizes / (4.0 * squares),
+        influential: most,
+    }
 }

@@ -16,7 +16,7 @@ pub use graph::reachable;
 pub use outcomes::{Model, Next, Outcome, OutcomeColumns, Transition};
 pub use policy::Policy;
 pub use start::Start;
-pub use variance::{Returns, reward_range};
+pub use variance::{Returns, reward_span};
 
 /// The most pairs that a table may have, and the most outcomes that a model may have.
 pub const MAX_SIZE: usize = 1_000_000_000;

@@ -5,6 +5,7 @@
 use super::{Model, Policy};
 use crate::error::Result;
 use crate::memory;
+use crate::ratio::importance_ratio;
 
 /// A state's moments are known once the steps not yet counted have less (discounted) probability than this.
 const NEGLIGIBLE: f64 = 1e-6;
@@ -62,7 +63,7 @@ impl Returns<'_> {
         let pairs = self.model.pairs(state).filter(|&pair| self.target.plays(pair));
         mixture(pairs.map(|pair| {
             let (target, behavior) = (self.target.probabilities[pair], self.behavior.probabilities[pair]);
-            (target, (target / behavior).min(1.0), self.of_pair(pair, states))
+            (target, importance_ratio(target, behavior, 1.0), self.of_pair(pair, states))
         }))
     }
 
@@ -87,9 +88,10 @@ fn mixture(parts: impl Iterator<Item = (f64, f64, Moments)>) -> Moments {
     [shift.unwrap_or(0.0) + excess, (squares - excess * (2.0 * distances - excess * factors)).max(0.0), left]
 }
 
-/// The least and the most of 0 and the rewards of the pairs that `policy` plays.
-pub fn reward_range(model: &Model, policy: &Policy) -> (f64, f64) {
+/// The distance from the least to the most of 0 and the rewards of the pairs that `policy` plays.
+pub fn reward_span(model: &Model, policy: &Policy) -> f64 {
     let pairs = (0..model.n_states * model.n_actions).filter(|&pair| policy.plays(pair));
     let rewards = pairs.flat_map(|pair| model.outcomes(pair)).map(|outcome| outcome.reward());
-    rewards.fold((0.0, 0.0), |(least, most), reward| (reward.min(least), reward.max(most)))
+    let (least, most) = rewards.fold((0.0, 0.0), |(least, most), reward| (reward.min(least), reward.max(most)));
+    most - least
 }

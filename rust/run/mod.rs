@@ -11,6 +11,6 @@ mod watch;
 
 pub use crew::Crew;
 pub use plan::{Chunk, Counts, Grain, Plan, Use};
-pub use runner::{Job, Runner, serve};
+pub use runner::{Job, Runner, decode, encode, serve};
 pub use threads::in_order;
 pub use watch::{Farm, Host, Poller, Watch};

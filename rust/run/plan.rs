@@ -1,13 +1,11 @@
 //! How many episodes go into each chunk.
 
-use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use crate::random::Stream;
 
 /// The work done so far.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
-#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
     pub episodes: u64,
     pub steps: u64,

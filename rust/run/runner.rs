@@ -119,10 +119,10 @@ pub fn serve<J: Job>(job: &J, order: &[u8], chunks: Range<u64>, host: &dyn Host)
     Ok(results)
 }
 
-fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|error| Error::Host(error.into()))
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|error| Error::Host(error.into()))
 }

@@ -24,3 +24,5 @@ pub mod sorting;
 
 #[cfg(feature = "python")]
 mod bindings;
+#[cfg(test)]
+mod layers;

@@ -1,7 +1,7 @@
 //! The numbers that go with each step, wherever they are kept.
 
 use crate::error::Result;
-use crate::generate::{Divisor, Log};
+use crate::generate::{Divisor, Log, Pairs, Rows};
 use crate::memory;
 use crate::ratio::importance_ratio;
 use crate::simd::vectorised;
@@ -14,17 +14,6 @@ pub enum Column<'a> {
     /// One number for each row of a log.
     ByRow(&'a [f64]),
 }
-
-/// Some consecutive steps: their pairs and, in a log, the row of the first.
-#[derive(Clone)]
-pub struct Rows<P> {
-    pub pairs: P,
-    pub first: usize,
-    pub n_actions: usize,
-}
-
-pub trait Pairs: ExactSizeIterator<Item = u32> + Clone {}
-impl<P: ExactSizeIterator<Item = u32> + Clone> Pairs for P {}
 
 impl<'a> Column<'a> {
     #[inline(always)]

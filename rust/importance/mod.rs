@@ -8,7 +8,7 @@ mod recursion;
 mod totals;
 mod wide;
 
-pub use column::{Column, InputBuffers, Inputs, Pairs, Ratios, Rows, Weighting};
+pub use column::{Column, InputBuffers, Inputs, Ratios, Weighting};
 pub use episodes::discounted_sums;
 pub use gaps::Gaps;
 pub use pass::Weighing;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::graph::Region;
-use super::outcomes::Outcome;
+use super::outcomes::{Next, Outcome};
 use super::{Model, Policy, Start};
 use crate::error::Result;
 
@@ -119,7 +119,7 @@ fn constant_returns(
                     let owner = region.owner(pair);
                     if !std::mem::replace(&mut guessed[owner], true) {
                         let leads_here =
-                            |it: &&Outcome| it.next() == super::Next::new(region.states[place] as u32, false, false);
+                            |it: &&Outcome| it.next() == Next::new(region.states[place] as u32, false, false);
                         let outcome = model.outcomes(pair as usize).iter().find(leads_here);
                         values[owner] = outcome.map_or(f64::NAN, |outcome| follows(outcome, &values));
                         pending.push(owner);

@@ -1,6 +1,7 @@
 //! A policy as a table of probabilities.
 
-use super::{Alias, checked_total};
+use super::Alias;
+use super::distribution::checked_total;
 use crate::error::{Error, Place, Result};
 use crate::memory;
 

@@ -1,6 +1,7 @@
 //! Where episodes begin.
 
-use super::{Alias, checked_total};
+use super::Alias;
+use super::distribution::checked_total;
 use crate::error::{Place, Result};
 
 /// A distribution over states or, where the first action is given too, over pairs.

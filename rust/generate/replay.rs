@@ -1,0 +1,45 @@
+//! A log as a source.
+
+use super::{Block, Lanes, Log, Request, Rows, Sink, Source};
+use crate::error::Result;
+use crate::memory;
+use crate::model::Next;
+use crate::run::{Grain, Watch};
+
+/// Episodes are read in blocks of about this many steps, which stay in the nearest cache.
+const BLOCK: usize = 1024;
+
+impl Source for Log<'_> {
+    fn play(&self, request: Request, lanes: &mut Lanes, sink: &mut dyn Sink, watch: &mut Watch) -> Result<u64> {
+        let first = request.chunk.first_episode as usize;
+        let all = first..first + request.chunk.episodes as usize;
+        for episodes in self.runs(all.clone(), BLOCK) {
+            watch.check()?;
+            let Rows { pairs, first: first_row, .. } = self.rows(episodes.clone());
+            let rows = first_row..first_row + pairs.len();
+            let steps = memory::scratch(&mut lanes.open[0], rows.len())?;
+            for ((step, row), &reward) in steps.iter_mut().zip(pairs).zip(&self.reward[rows.clone()]) {
+                (step.row, step.reward) = (row, reward);
+            }
+            for (step, &next) in steps.iter_mut().zip(&self.state[rows.clone()][1..]) {
+                step.next = Next::new(next as u32, false, false);
+            }
+            for episode in episodes.clone() {
+                let last_state = u32::try_from(self.last_state[episode]).unwrap_or(Next::UNKNOWN);
+                let last = &mut steps[self.offsets[episode + 1] as usize - 1 - rows.start];
+                last.next = Next::new(last_state, !self.truncated[episode], true);
+            }
+            let may_be_cut = self.truncated[episodes].contains(&true);
+            sink.take(Block { steps, has_actions: true, may_be_cut, first_row }, watch)?;
+        }
+        Ok((self.offsets[all.end] - self.offsets[all.start]) as u64)
+    }
+
+    fn grain(&self) -> Grain {
+        Grain::NATIVE
+    }
+
+    fn as_log(&self) -> Option<&Log<'_>> {
+        Some(self)
+    }
+}

@@ -1,0 +1,30 @@
+//! What every source of episodes can do.
+
+use super::{Greedy, Lanes, Log, Sink};
+use crate::error::Result;
+use crate::run::{Chunk, Grain, Watch};
+
+/// What a job asks of a source.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub chunk: Chunk,
+    pub needs_actions: bool,
+    /// Replaces most of the choices of the source's own policy.
+    pub greedy: Option<Greedy<'a>>,
+}
+
+pub trait Source: Sync {
+    /// Gives `sink` the episodes of a chunk, and counts their steps.
+    fn play(&self, request: Request, lanes: &mut Lanes, sink: &mut dyn Sink, watch: &mut Watch) -> Result<u64>;
+
+    fn grain(&self) -> Grain;
+
+    /// Whether an episode can visit a state twice.
+    fn may_repeat(&self) -> bool {
+        true
+    }
+
+    fn as_log(&self) -> Option<&Log<'_>> {
+        None
+    }
+}

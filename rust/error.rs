@@ -7,7 +7,7 @@ pub enum Error {
     #[error("{message}")]
     Fault { kind: Kind, place: Place, message: String },
     #[error("this needs {bytes:.0} bytes ({:.1} GB) more memory than is available", bytes / 1e9)]
-    Memory { bytes: f64 },
+    OutOfMemory { bytes: f64 },
     /// Another thread has failed, and has the error to report.
     #[error("stopped")]
     Stopped,

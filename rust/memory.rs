@@ -104,7 +104,7 @@ pub fn prefetch<T>(#[allow(unused_variables)] address: *const T) {
 }
 
 fn too_large<T>(len: usize) -> Error {
-    Error::Memory { bytes: len as f64 * size_of::<T>() as f64 }
+    Error::OutOfMemory { bytes: len as f64 * size_of::<T>() as f64 }
 }
 
 /// Huge pages cut the cost of first touching a large table, and of reading it at random.

@@ -11,6 +11,6 @@ pub use moments::{
     Diagnostics, Moments, OrdinaryMoments, RangedMoments, RangedWeightedMoments, ReturnMoments, Summary, VisitMoments,
     WeightedMoments, error_if_spread,
 };
-pub use predict::{Cells, Prediction, Question, Tail};
+pub use predict::{Cells, PredictionJob, TableSpec, Tail};
 pub use table::{Entries, Layout, Table};
-pub use visits::{Counting, Marks, Tally};
+pub use visits::{Accumulator, Counting};

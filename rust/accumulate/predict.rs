@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 
-use super::{Counting, Entries, Layout, Moments, Tally};
+use super::{Accumulator, Counting, Entries, Layout, Moments};
 use crate::error::{Place, Result};
 use crate::generate::{Block, Divisor, Lanes, Request, Source, Step};
-use crate::importance::{InputBuffers, Inputs, Recursion, Weighting};
+use crate::importance::{InputBuffers, InputColumns, Inputs, Recursion};
 use crate::model::Next;
-use crate::run::{Chunk, Counts, Grain, Job, Watch};
+use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job};
 
 /// What the table has an entry for.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,8 @@ impl Tail<'_> {
     }
 }
 
-pub struct Question<'a> {
+/// Which table to estimate, and from which returns.
+pub struct TableSpec<'a> {
     pub cells: Cells,
     pub n_states: usize,
     pub n_actions: usize,
@@ -45,10 +46,10 @@ pub struct Question<'a> {
     pub window: Option<u32>,
     pub tail: Tail<'a>,
     pub lookahead: Option<usize>,
-    pub weighting: Weighting<'a>,
+    pub input_columns: InputColumns<'a>,
 }
 
-impl Question<'_> {
+impl TableSpec<'_> {
     pub fn n_cells(&self) -> usize {
         match self.cells {
             Cells::States => self.n_states,
@@ -58,43 +59,43 @@ impl Question<'_> {
     }
 }
 
-pub struct Prediction<'a, R, M> {
+pub struct PredictionJob<'a, R, M> {
     source: &'a dyn Source,
-    question: &'a Question<'a>,
+    spec: &'a TableSpec<'a>,
     recursion: R,
     moments: PhantomData<M>,
 }
 
 pub struct Scratch<M: Moments> {
     lanes: Lanes,
-    tally: Tally<M>,
+    accumulator: Accumulator<M>,
     buffers: InputBuffers,
 }
 
 impl<M: Moments> Default for Scratch<M> {
     fn default() -> Self {
-        Self { lanes: Lanes::default(), tally: Tally::default(), buffers: Default::default() }
+        Self { lanes: Lanes::default(), accumulator: Accumulator::default(), buffers: Default::default() }
     }
 }
 
-impl<'a, R: Recursion, M: Moments<Term = R::Term>> Prediction<'a, R, M> {
-    pub fn new(source: &'a dyn Source, question: &'a Question<'a>, recursion: R) -> Self {
-        Self { source, question, recursion, moments: PhantomData }
+impl<'a, R: Recursion, M: Moments<Term = R::Term>> PredictionJob<'a, R, M> {
+    pub fn new(source: &'a dyn Source, spec: &'a TableSpec<'a>, recursion: R) -> Self {
+        Self { source, spec, recursion, moments: PhantomData }
     }
 
     fn count(
         &self,
-        tally: &mut Tally<M>,
+        accumulator: &mut Accumulator<M>,
         steps: &[Step],
         inputs: Inputs,
         cell: impl Fn(u32) -> usize + Copy,
-        watch: &mut Watch,
+        interrupts: &mut Interrupts,
     ) -> Result<()> {
-        let &Question { every_visit, window, lookahead, .. } = self.question;
+        let &TableSpec { every_visit, window, lookahead, .. } = self.spec;
         let counting = Counting { every_visit, may_repeat: self.source.may_repeat(), window };
-        let Some(lookahead) = lookahead else { return tally.add(steps, self.recursion, inputs, cell, counting) };
-        self.look_ahead(lookahead, steps, inputs, tally.terms(steps.len())?, watch)?;
-        tally.add_terms(steps, cell, counting)
+        let Some(lookahead) = lookahead else { return accumulator.add(steps, self.recursion, inputs, cell, counting) };
+        self.look_ahead(lookahead, steps, inputs, accumulator.terms(steps.len())?, interrupts)?;
+        accumulator.add_terms(steps, cell, counting)
     }
 
     /// The term of each step as if its episode were cut `lookahead` steps later.
@@ -104,7 +105,7 @@ impl<'a, R: Recursion, M: Moments<Term = R::Term>> Prediction<'a, R, M> {
         steps: &[Step],
         inputs: Inputs,
         terms: &mut [R::Term],
-        watch: &mut Watch,
+        interrupts: &mut Interrupts,
     ) -> Result<()> {
         let (mut recursion, mut end) = (self.recursion, 0);
         for (i, &step) in steps.iter().enumerate().rev() {
@@ -115,47 +116,53 @@ impl<'a, R: Recursion, M: Moments<Term = R::Term>> Prediction<'a, R, M> {
             }
             let horizon = i + lookahead - 1;
             let Step { row, next, reward } = steps[horizon];
-            let reward = reward + self.question.gamma * self.question.tail.value(next.state() as usize)?;
+            let reward = reward + self.spec.gamma * self.spec.tail.value(next.state() as usize)?;
             terms[i] =
                 recursion.back(Step { row, next: Next::new(next.state(), false, true), reward }, horizon, inputs);
             (i..horizon).rev().for_each(|j| terms[i] = recursion.back(steps[j], j, inputs));
             if i.is_multiple_of(256) {
-                watch.check()?;
+                interrupts.check()?;
             }
         }
         Ok(())
     }
 }
 
-impl<R: Recursion, M: Moments<Term = R::Term>> Job for Prediction<'_, R, M> {
+impl<R: Recursion, M: Moments<Term = R::Term>> Job for PredictionJob<'_, R, M> {
     type Scratch = Scratch<M>;
     type Batch = ();
     type Part = Entries;
 
-    fn grain(&self, planned_steps: f64) -> Grain {
-        Layout::of(self.question.n_cells(), planned_steps).grain(self.source.grain())
+    fn chunk_sizes(&self, planned_steps: f64) -> ChunkSizes {
+        Layout::of(self.spec.n_cells(), planned_steps).chunk_sizes(self.source.chunk_sizes())
     }
 
-    fn work(&self, _: &(), chunk: Chunk, scratch: &mut Scratch<M>, watch: &mut Watch) -> Result<(Counts, Entries)> {
-        let Scratch { lanes, tally, buffers } = scratch;
-        let question = self.question;
-        tally.prepare(Layout::of(question.n_cells(), chunk.planned_steps))?;
-        let mut sink = |mut block: Block, watch: &mut Watch| {
-            if !matches!(question.tail, Tail::Constant(0.0)) {
-                block.finish_cuts(question.gamma, |state| question.tail.value(state))?;
+    fn work(
+        &self,
+        _: &(),
+        chunk: Chunk,
+        scratch: &mut Scratch<M>,
+        interrupts: &mut Interrupts,
+    ) -> Result<(Counts, Entries)> {
+        let Scratch { lanes, accumulator, buffers } = scratch;
+        let spec = self.spec;
+        accumulator.prepare(Layout::of(spec.n_cells(), chunk.planned_steps))?;
+        let mut sink = |mut block: Block, interrupts: &mut Interrupts| {
+            if !matches!(spec.tail, Tail::Constant(0.0)) {
+                block.finish_cuts(spec.gamma, |state| spec.tail.value(state))?;
             }
-            let inputs = question.weighting.read(&block.rows(question.n_actions), buffers)?;
-            match question.cells {
-                Cells::Episode => tally.add_episodes(block.steps, self.recursion, inputs),
+            let inputs = spec.input_columns.read(&block.rows(spec.n_actions), buffers)?;
+            match spec.cells {
+                Cells::Episode => accumulator.add_episodes(block.steps, self.recursion, inputs),
                 Cells::States if block.has_actions => {
-                    let by_state = Divisor::new(question.n_actions);
-                    self.count(tally, block.steps, inputs, move |pair| by_state.divide(pair), watch)
+                    let by_state = Divisor::new(spec.n_actions);
+                    self.count(accumulator, block.steps, inputs, move |pair| by_state.divide(pair), interrupts)
                 }
-                _ => self.count(tally, block.steps, inputs, |row| row as usize, watch),
+                _ => self.count(accumulator, block.steps, inputs, |row| row as usize, interrupts),
             }
         };
-        let needs_actions = question.cells == Cells::Pairs || question.weighting.reads_actions();
-        let steps = self.source.play(Request { chunk, needs_actions, greedy: None }, lanes, &mut sink, watch)?;
-        Ok((chunk.counts(steps), tally.table.drain()?))
+        let needs_actions = spec.cells == Cells::Pairs || spec.input_columns.reads_actions();
+        let steps = self.source.play(Request { chunk, needs_actions, greedy: None }, lanes, &mut sink, interrupts)?;
+        Ok((chunk.counts(steps), accumulator.table.drain()?))
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Moments;
 use crate::error::Result;
 use crate::memory::{self, PREFETCHED};
-use crate::run::Grain;
+use crate::run::ChunkSizes;
 use crate::simd::vectorised;
 
 /// Tables of up to this many cells stay in the nearer caches.
@@ -24,15 +24,20 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(cells: usize, planned_steps: f64) -> Self {
-        let Grain { shares, max_steps, .. } = Grain::NATIVE;
-        Self { cells, is_list: cells > SMALL && (planned_steps as u64 / shares).min(max_steps) < 2 * cells as u64 }
+        let ChunkSizes { target_chunks, max_steps, .. } = ChunkSizes::NATIVE;
+        Self {
+            cells,
+            is_list: cells > SMALL && (planned_steps as u64 / target_chunks).min(max_steps) < 2 * cells as u64,
+        }
     }
 
     /// A list should fit the cache. Otherwise a larger table needs larger chunks, as each cell touched is merged.
-    pub fn grain(self, grain: Grain) -> Grain {
+    pub fn chunk_sizes(self, sizes: ChunkSizes) -> ChunkSizes {
         match self.is_list {
-            true => Grain { min_steps: grain.min_steps.div_ceil(4), max_steps: grain.max_steps.min(1 << 15), ..grain },
-            false => Grain { min_steps: grain.min_steps * (self.cells as u64 / 4096).clamp(1, 8), ..grain },
+            true => {
+                ChunkSizes { min_steps: sizes.min_steps.div_ceil(4), max_steps: sizes.max_steps.min(1 << 15), ..sizes }
+            }
+            false => ChunkSizes { min_steps: sizes.min_steps * (self.cells as u64 / 4096).clamp(1, 8), ..sizes },
         }
     }
 }

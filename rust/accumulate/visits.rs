@@ -20,13 +20,13 @@ pub struct Counting {
 
 /// For each cell, when it was last visited. Times run on from block to block, so nothing is cleared.
 #[derive(Default)]
-pub struct Marks {
+pub struct VisitTimes {
     times: Vec<u32>,
     now: u32,
 }
 
-impl Marks {
-    /// The marks, and the time of the first of `steps` more.
+impl VisitTimes {
+    /// The times, and the time of the first of `steps` more.
     fn advance(&mut self, cells: usize, steps: usize) -> Result<(&mut [u32], u32)> {
         if self.times.len() != cells || self.now.checked_add(steps as u32 + 1).is_none() {
             *self = Self { times: memory::zeros(cells)?, now: 0 };
@@ -58,20 +58,20 @@ impl Marks {
 }
 
 /// A table, with the working memory for adding blocks to it.
-pub struct Tally<M: Moments> {
+pub struct Accumulator<M: Moments> {
     pub table: Table<M>,
-    pub marks: Marks,
+    pub visit_times: VisitTimes,
     cells: usize,
     terms: Vec<M::Term>,
     firsts: Vec<u32>,
     repeats: Vec<[u32; 2]>,
 }
 
-impl<M: Moments> Default for Tally<M> {
+impl<M: Moments> Default for Accumulator<M> {
     fn default() -> Self {
         Self {
             table: Table::default(),
-            marks: Marks::default(),
+            visit_times: VisitTimes::default(),
             cells: 0,
             terms: Vec::new(),
             firsts: Vec::new(),
@@ -80,7 +80,7 @@ impl<M: Moments> Default for Tally<M> {
     }
 }
 
-impl<M: Moments> Tally<M> {
+impl<M: Moments> Accumulator<M> {
     pub fn prepare(&mut self, layout: Layout) -> Result<()> {
         self.cells = layout.cells;
         self.table.prepare(layout)
@@ -112,7 +112,7 @@ impl<M: Moments> Tally<M> {
             ));
         }
         let firsts = memory::scratch(&mut self.firsts, steps.len())?;
-        let (times, now) = self.marks.advance(self.cells, steps.len())?;
+        let (times, now) = self.visit_times.advance(self.cells, steps.len())?;
         memory::prefetch_all(times, steps.iter().map(|step| cell(step.row)));
         let found = vectorised(
             #[inline(always)]
@@ -132,7 +132,7 @@ impl<M: Moments> Tally<M> {
         let (firsts, mut n_firsts) = (memory::scratch(&mut self.firsts, steps.len())?, 0);
         let (repeats, mut n_repeats) = (memory::scratch(&mut self.repeats, steps.len())?, 0);
         let (window, terms) = (counting.window.unwrap_or(u32::MAX), &mut self.terms[..]);
-        self.marks.trace(self.cells, steps, cell, |i, first, age| {
+        self.visit_times.trace(self.cells, steps, cell, |i, first, age| {
             (firsts[n_firsts], repeats[n_repeats]) = (i as u32, [first as u32, i as u32]);
             n_firsts += usize::from((age < window) & (i == first));
             n_repeats += usize::from((age < window) & (i != first) & counting.every_visit);

@@ -8,7 +8,7 @@ use pyo3::types::PyTuple;
 use super::arrays::{In, Out, check_len};
 use super::names::choose;
 use super::sources::LogSpec;
-use crate::importance::{self, Column, Weighting};
+use crate::importance::{self, Column, InputColumns};
 use crate::ratio;
 
 #[derive(FromPyObject)]
@@ -75,9 +75,12 @@ pub struct ValueModel<'py> {
     v: StepColumn<'py>,
 }
 
-pub fn weighting<'a>(ratios: Option<&'a Ratios>, value_model: Option<&'a ValueModel>) -> PyResult<Weighting<'a>> {
+pub fn input_columns<'a>(
+    ratios: Option<&'a Ratios>,
+    value_model: Option<&'a ValueModel>,
+) -> PyResult<InputColumns<'a>> {
     let value_model = value_model.map(|model| PyResult::Ok([model.q.column()?, model.v.column()?])).transpose()?;
-    Ok(Weighting { ratios: ratios.map(Ratios::ratios).transpose()?, value_model })
+    Ok(InputColumns { ratios: ratios.map(Ratios::ratios).transpose()?, value_model })
 }
 
 #[pyfunction]

@@ -17,8 +17,8 @@ pub struct Compiled {
     play: Py<PyAny>,
 }
 
-struct Session<'s, 'a, 'watch, 'host> {
-    agent: &'s mut Agent<'a, 'watch, 'host>,
+struct Session<'s, 'a, 'interrupts, 'host> {
+    agent: &'s mut Agent<'a, 'interrupts, 'host>,
     error: Option<Error>,
 }
 

@@ -6,12 +6,12 @@ use pyo3::pybacked::PyBackedStr;
 
 use super::arrays::{InOut, check_len, records_mut};
 use super::columns::StepColumn;
-use super::host::{Role, Served};
+use super::host::{Role, WorkerResults};
 use super::moments::Named;
 use super::names::choose;
 use super::sources::SourceSpec;
 use crate::accumulate::{VisitMoments, WeightedMoments};
-use crate::control::{Learner, Method, Schedule, Ties, Trial};
+use crate::control::{ControlJob, Learner, Method, Schedule, Ties};
 
 const TIES: &[(&str, Ties)] =
     &[("kept", Ties::Kept), ("drawn", Ties::Drawn), ("drawn once tried", Ties::DrawnOnceTried)];
@@ -43,23 +43,21 @@ pub struct LearnerArrays<'py> {
 }
 
 impl LearnerArrays<'_> {
-    fn learner(&mut self, trial: &Trial, ties: Ties, prefers_tried: bool) -> PyResult<Learner<'_>> {
-        let (filled, width) = match trial.is_weighted() {
+    fn learner(&mut self, job: &ControlJob, ties: Ties, prefers_tried: bool) -> PyResult<Learner<'_>> {
+        let (filled, width) = match job.is_weighted() {
             true => (WeightedMoments::KIND, WeightedMoments::WIDTH),
             false => (VisitMoments::KIND, VisitMoments::WIDTH),
         };
         let moments = self.moments.as_slice_mut()?;
         match self.moments_kind.as_deref() {
             None => check_len("moments of no kind", moments.len(), 0)?,
-            Some(kind) if kind == filled => {
-                check_len("moments", moments.len(), trial.n_states * trial.n_actions * width)?
-            }
+            Some(kind) if kind == filled => check_len("moments", moments.len(), job.n_states * job.n_actions * width)?,
             Some(kind) => {
                 return Err(PyValueError::new_err(format!("this learner fills {filled:?} moments, not {kind:?}")));
             }
         }
         Ok(Learner {
-            n_actions: trial.n_actions,
+            n_actions: job.n_actions,
             q: self.q.as_slice_mut()?,
             weights: records_mut(self.weights.as_slice_mut()?)?,
             greedy: self.greedy.as_slice_mut()?,
@@ -88,7 +86,7 @@ pub fn learn(
     episodes: u64,
     mut learner: Option<LearnerArrays>,
     epsilon: Option<Epsilon>,
-) -> PyResult<Served> {
+) -> PyResult<WorkerResults> {
     let LearningSpec { n_states, n_actions, gamma, every_visit, step_by_step, batch, recency, .. } = spec;
     let ties = choose("ties", &spec.ties, TIES)?;
     let method = match &spec.behavior {
@@ -96,16 +94,16 @@ pub fn learn(
         None => Method::OnPolicy,
     };
     let source = source.source()?;
-    let trial = Trial { source: &*source, method, n_states, n_actions, gamma, every_visit, step_by_step };
-    let learner = learner.as_mut().map(|arrays| arrays.learner(&trial, ties, spec.prefers_tried)).transpose()?;
+    let job = ControlJob { source: &*source, method, n_states, n_actions, gamma, every_visit, step_by_step };
+    let learner = learner.as_mut().map(|arrays| arrays.learner(&job, ties, spec.prefers_tried)).transpose()?;
     let epsilon = |episode: u64| match &epsilon {
         Some(Epsilon::Decaying(function)) => Ok(Python::attach(|py| function.call1(py, (episode,))?.extract(py))?),
         Some(Epsilon::Constant(epsilon)) => Ok(*epsilon),
         None => Ok(0.0),
     };
-    role.perform(py, &trial, |runner| {
+    role.perform(py, &job, |runner| {
         learner.map_or(Ok(()), |mut learner| {
-            learner.learn(&trial, &Schedule { episodes, batch, recency, epsilon: &epsilon }, runner)
+            learner.learn(&job, &Schedule { episodes, batch, recency, epsilon: &epsilon }, runner)
         })
     })
 }

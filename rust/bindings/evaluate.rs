@@ -5,13 +5,13 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::arrays::{In, Out, check_len, columns, split};
-use super::columns::{Ratios, ValueModel, weighting};
+use super::columns::{Ratios, ValueModel, input_columns};
 use super::host::Host;
 use super::names::choose;
 use super::sources::LogSpec;
 use crate::error::Result;
-use crate::importance::{self, Gaps, Signal, Weighing};
-use crate::run::{self, Poller};
+use crate::importance::{self, LogPass, Signal, SupportGaps};
+use crate::run::Poller;
 
 const SIGNALS: &[(&str, Signal)] = &[("reward", Signal::Reward), ("residual", Signal::Residual)];
 
@@ -26,17 +26,17 @@ pub struct PassSpec<'py> {
 }
 
 impl PassSpec<'_> {
-    fn run<T: Send>(&self, py: Python, pass: impl FnOnce(&Weighing, &mut Poller) -> Result<T> + Send) -> PyResult<T> {
+    fn run<T: Send>(&self, py: Python, pass: impl FnOnce(&LogPass, &mut Poller) -> Result<T> + Send) -> PyResult<T> {
         let &Self { gamma, threads, .. } = self;
-        let weighting = weighting(Some(&self.ratios), self.value_model.as_ref())?;
-        let weighing = Weighing { log: self.log.log()?, weighting, gamma, threads };
-        Ok(py.detach(|| pass(&weighing, &mut Poller::new(&Host::default())))?)
+        let input_columns = input_columns(Some(&self.ratios), self.value_model.as_ref())?;
+        let log_pass = LogPass { log: self.log.log()?, input_columns, gamma, threads };
+        Ok(py.detach(|| pass(&log_pass, &mut Poller::new(&Host::default())))?)
     }
 }
 
 /// The sums at each step, over some parts of a log.
 #[pyclass(frozen, module = "mcrs._native")]
-pub struct StepTotals(importance::Totals);
+pub struct StepTotals(importance::StepTotals);
 
 #[derive(IntoPyObject)]
 struct StepMeans<'py> {
@@ -56,11 +56,11 @@ impl StepTotals {
     /// For unpickling.
     #[new]
     fn new(encoded: &[u8]) -> PyResult<Self> {
-        Ok(Self(run::decode(encoded)?))
+        postcard::from_bytes(encoded).map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
     fn __getnewargs__(&self) -> PyResult<(Vec<u8>,)> {
-        Ok((run::encode(&self.0)?,))
+        Ok((postcard::to_stdvec(&self.0).map_err(|error| PyValueError::new_err(error.to_string()))?,))
     }
 
     #[getter]
@@ -158,7 +158,7 @@ pub fn onward_gaps<'py>(
     by_state: In<f64>,
     heeds_certainty: In<bool>,
 ) -> PyResult<Out<'py, f64>> {
-    let gaps = Gaps { by_state: by_state.as_slice()?, heeds_certainty: heeds_certainty.as_slice()? };
+    let gaps = SupportGaps { by_state: by_state.as_slice()?, heeds_certainty: heeds_certainty.as_slice()? };
     let (log, ratios) = (log.log()?, ratios.ratios()?);
     Ok(py.detach(|| gaps.onward(&log, ratios))?.into_pyarray(py))
 }

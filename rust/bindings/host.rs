@@ -6,7 +6,7 @@ use pyo3::types::PyBytes;
 use pyo3::{ffi, intern};
 
 use crate::error::{Error, Kind, Place, Result};
-use crate::run::{self, Farm, Job, Runner};
+use crate::run::{self, Dispatcher, Job, Runner};
 
 pyo3::create_exception!(mcrs._native, Fault, PyValueError, "Has the attributes `kind`, `state` and `action`.");
 
@@ -26,7 +26,7 @@ impl From<Error> for PyErr {
             Error::Fault { kind, place, message } => {
                 Python::attach(|py| fault(py, kind, place, message)).unwrap_or_else(|error| error)
             }
-            Error::Memory { .. } => PyMemoryError::new_err(error.to_string()),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
             Error::Stopped => PyValueError::new_err(error.to_string()),
             Error::Host(error) => {
                 error.downcast().map_or_else(|other| PyValueError::new_err(other.to_string()), |error| *error)
@@ -60,12 +60,12 @@ impl run::Host for Host {
         Ok(outcome?)
     }
 
-    fn farm(&self) -> Option<&dyn Farm> {
+    fn dispatcher(&self) -> Option<&dyn Dispatcher> {
         self.dispatch.as_ref().map(|_| self as _)
     }
 }
 
-impl Farm for Host {
+impl Dispatcher for Host {
     fn run(&self, order: &[u8], chunks: u64, receive: &mut dyn FnMut(&[u8]) -> Result<u64>) -> Result<()> {
         let Some(dispatch) = &self.dispatch else { return Ok(()) };
         Python::attach(|py| {
@@ -110,7 +110,7 @@ pub enum Role<'py> {
 }
 
 /// A worker's results. A driver's are in the arrays that it was given.
-pub type Served = Vec<Vec<u8>>;
+pub type WorkerResults = Vec<Vec<u8>>;
 
 impl Role<'_> {
     pub fn perform<J: Job>(
@@ -118,7 +118,7 @@ impl Role<'_> {
         py: Python,
         job: &J,
         drive: impl FnOnce(&mut Runner<J>) -> Result<()> + Send,
-    ) -> PyResult<Served> {
+    ) -> PyResult<WorkerResults> {
         match self {
             Self::Driver { seed, threads, counts, host } => {
                 // A copy, so that the host's callbacks never find the object borrowed.

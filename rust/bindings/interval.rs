@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::arrays::{In, InOut};
 use super::host::Host;
 use super::names::choose;
-use crate::interval::{self, Bound as LowerBound, Evidence};
+use crate::interval::{self, Evidence, LowerBound};
 use crate::run::Poller;
 
 #[derive(FromPyObject)]

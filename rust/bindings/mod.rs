@@ -53,7 +53,7 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
-        module.add("HISTORY_FIELDS", PyTuple::new(module.py(), crate::control::Point::FIELDS)?)?;
+        module.add("HISTORY_FIELDS", PyTuple::new(module.py(), crate::control::HistoryPoint::FIELDS)?)?;
         module.add("MOMENT_WIDTHS", super::moments::widths(module.py())?)
     }
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 
 use super::arrays::{In, Out, columns};
 use crate::memory;
-use crate::model::{self, OutcomeColumns};
+use crate::model::{self, Outcome, OutcomeColumns};
 
 #[pyclass(frozen, module = "mcrs._native")]
 pub struct Model(pub model::Model);
@@ -79,7 +79,7 @@ impl Model {
         fn column<'py, T: numpy::Element>(
             py: Python<'py>,
             model: &model::Model,
-            field: impl Fn(usize, &model::Outcome) -> T,
+            field: impl Fn(usize, &Outcome) -> T,
         ) -> PyResult<Out<'py, T>> {
             let mut values = memory::room(model.n_outcomes)?;
             for pair in 0..model.n_states * model.n_actions {

@@ -5,16 +5,16 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
 use super::arrays::{InOut, check_len, records_mut};
-use super::columns::{Ratios, StepColumn, ValueModel, weighting};
-use super::host::{Role, Served};
+use super::columns::{Ratios, StepColumn, ValueModel, input_columns};
+use super::host::{Role, WorkerResults};
 use super::moments::Named;
 use super::names::choose;
 use super::sources::SourceSpec;
 use crate::accumulate::{
-    Cells, OrdinaryMoments, Prediction, Question, RangedMoments, RangedWeightedMoments, ReturnMoments, Tail,
+    Cells, OrdinaryMoments, PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, TableSpec, Tail,
     VisitMoments, WeightedMoments,
 };
-use crate::importance::{Column, DiscountAware, Ordinary, PerDecision, Return, Weighted};
+use crate::importance::{Column, DiscountAware, Ordinary, PerDecision, PerTrajectory, Return};
 
 #[derive(Clone, Copy)]
 enum Estimator {
@@ -45,12 +45,12 @@ macro_rules! with_estimator {
             Estimator::Return if $keeps_extremes => $then!(RangedMoments, |gamma, _, _| Return::new(gamma)),
             Estimator::Return => $then!(VisitMoments, |gamma, _, _| Return::new(gamma)),
             Estimator::Wis if $keeps_extremes => {
-                $then!(RangedWeightedMoments, |gamma, given, _| Weighted::new(gamma, given))
+                $then!(RangedWeightedMoments, |gamma, given, _| PerTrajectory::new(gamma, given))
             }
-            Estimator::Wis => $then!(WeightedMoments, |gamma, given, _| Weighted::new(gamma, given)),
+            Estimator::Wis => $then!(WeightedMoments, |gamma, given, _| PerTrajectory::new(gamma, given)),
             Estimator::Wdais => $then!(RangedWeightedMoments, |gamma, given, _| DiscountAware::new(gamma, given)),
             Estimator::Is => $then!(OrdinaryMoments, |gamma, given, baseline| {
-                Ordinary { weighted: Weighted::new(gamma, given), baseline }
+                Ordinary { weighted: PerTrajectory::new(gamma, given), baseline }
             }),
             Estimator::Dais => $then!(OrdinaryMoments, |gamma, given, baseline| {
                 Ordinary { weighted: DiscountAware::new(gamma, given), baseline }
@@ -78,7 +78,7 @@ pub struct PredictionSpec<'py> {
 }
 
 impl PredictionSpec<'_> {
-    fn question(&self) -> PyResult<Question<'_>> {
+    fn table(&self) -> PyResult<TableSpec<'_>> {
         let &Self { n_states, n_actions, gamma, every_visit, window, lookahead, .. } = self;
         let cells = choose("cells", &self.cells, CELLS)?;
         let tail = match self.tail.column()? {
@@ -88,8 +88,8 @@ impl PredictionSpec<'_> {
                 return Err(PyValueError::new_err("a tail has one value for each state"));
             }
         };
-        let weighting = weighting(self.ratios.as_ref(), self.value_model.as_ref())?;
-        Ok(Question { cells, n_states, n_actions, gamma, every_visit, window, tail, lookahead, weighting })
+        let input_columns = input_columns(self.ratios.as_ref(), self.value_model.as_ref())?;
+        Ok(TableSpec { cells, n_states, n_actions, gamma, every_visit, window, tail, lookahead, input_columns })
     }
 }
 
@@ -103,17 +103,17 @@ pub fn predict(
     role: Role,
     episodes: u64,
     mut moments: Option<InOut<f64>>,
-) -> PyResult<Served> {
-    let (source, question) = (source.source()?, spec.question()?);
+) -> PyResult<WorkerResults> {
+    let (source, table) = (source.source()?, spec.table()?);
     let moments = moments.as_mut().map(|moments| moments.as_slice_mut()).transpose()?.unwrap_or_default();
     macro_rules! run {
         ($moments:ty, $new:expr) => {{
             if matches!(role, Role::Driver { .. }) {
-                check_len("moments", moments.len(), question.n_cells() * <$moments>::WIDTH)?;
+                check_len("moments", moments.len(), table.n_cells() * <$moments>::WIDTH)?;
             }
             let (total, new): (&mut [$moments], fn(f64, bool, f64) -> _) = (records_mut(moments)?, $new);
-            let recursion = new(spec.gamma, question.cells == Cells::Pairs, spec.baseline);
-            let job = Prediction::<_, $moments>::new(&*source, &question, recursion);
+            let recursion = new(spec.gamma, table.cells == Cells::Pairs, spec.baseline);
+            let job = PredictionJob::<_, $moments>::new(&*source, &table, recursion);
             role.perform(py, &job, |runner| {
                 runner.run(&(), episodes, |entries| {
                     entries.merge_into(total);
@@ -122,7 +122,7 @@ pub fn predict(
             })
         }};
     }
-    with_estimator!(&spec.recursion, question.cells, spec.keeps_extremes, run)
+    with_estimator!(&spec.recursion, table.cells, spec.keeps_extremes, run)
 }
 
 /// The kind of moments that [`predict`] fills.

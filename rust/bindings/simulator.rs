@@ -47,18 +47,18 @@ impl Functions {
         match &self.observe {
             Some(observe) => {
                 let index = observe.bind(state.py()).call1((state,))?;
-                index.extract().map_err(|_| misfit("observe must return an integer, the index of a state", &index))
+                index.extract().map_err(|_| wrong_type("observe must return an integer, the index of a state", &index))
             }
-            None => state.extract().map_err(|_| misfit("without observe=, a state must be an integer", state)),
+            None => state.extract().map_err(|_| wrong_type("without observe=, a state must be an integer", state)),
         }
     }
 }
 
 fn flag(value: &Bound<PyAny>) -> PyResult<bool> {
-    value.is_truthy().map_err(|_| misfit("terminated and truncated must be true or false", value))
+    value.is_truthy().map_err(|_| wrong_type("terminated and truncated must be true or false", value))
 }
 
-fn misfit(rule: &str, value: &Bound<PyAny>) -> PyErr {
+fn wrong_type(rule: &str, value: &Bound<PyAny>) -> PyErr {
     PyTypeError::new_err(format!("{rule}, not {value:?}"))
 }
 
@@ -77,11 +77,11 @@ impl Simulator for Functions {
                     let answer = step.call1((state, action, &rng))?;
                     let items = answer.cast::<PyTuple>().ok().filter(|items| matches!(items.len(), 3 | 4));
                     let items = items.ok_or_else(|| {
-                        misfit("step must return (next_state, reward, terminated[, truncated])", &answer)
+                        wrong_type("step must return (next_state, reward, terminated[, truncated])", &answer)
                     })?;
                     state = items.get_item(0)?;
                     let reward = items.get_borrowed_item(1)?;
-                    let reward = reward.extract().map_err(|_| misfit("a reward must be a number", &reward))?;
+                    let reward = reward.extract().map_err(|_| wrong_type("a reward must be a number", &reward))?;
                     let terminated = flag(&*items.get_borrowed_item(2)?)?;
                     let truncated = items.len() == 4 && flag(&*items.get_borrowed_item(3)?)?;
                     let index = if terminated { -1 } else { self.index(&state)? };

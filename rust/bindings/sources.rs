@@ -8,10 +8,10 @@ use pyo3::types::PyDict;
 
 use super::arrays::In;
 use super::compiled::Compiled;
-use super::host::{Role, Served};
+use super::host::{Role, WorkerResults};
 use super::model::{Model, Policy, Start};
 use super::simulator::Functions;
-use crate::generate::{Columns, Limits, Log, Rollout, Sampled, Simulator, Source, Stepped};
+use crate::generate::{Limits, Log, LogColumns, ModelSource, RolloutJob, Simulator, SimulatorSource, Source};
 
 #[derive(FromPyObject)]
 pub enum SourceSpec<'py> {
@@ -72,12 +72,12 @@ impl SourceSpec<'_> {
         let simulator: &dyn Simulator = match &play.world {
             World::Model(model) => {
                 let start = start.ok_or_else(|| PyValueError::new_err("a model needs a start"))?;
-                return Ok(Box::new(Sampled::new(&model.get().0, policy, start, limits)));
+                return Ok(Box::new(ModelSource::new(&model.get().0, policy, start, limits)));
             }
             World::Functions(functions) => functions,
             World::Compiled(compiled) => compiled,
         };
-        Ok(Box::new(Stepped { simulator, policy, start, limits, accepts_truncation: play.accepts_truncation }))
+        Ok(Box::new(SimulatorSource { simulator, policy, start, limits, accepts_truncation: play.accepts_truncation }))
     }
 }
 
@@ -91,9 +91,9 @@ pub fn rollout(
     role: Role,
     episodes: u64,
     columns: Option<Bound<PyDict>>,
-) -> PyResult<Served> {
-    let (source, mut kept) = (source.source()?, Columns::default());
-    let job = Rollout { source: &*source, n_actions };
+) -> PyResult<WorkerResults> {
+    let (source, mut kept) = (source.source()?, LogColumns::default());
+    let job = RolloutJob { source: &*source, n_actions };
     let served = role.perform(py, &job, |runner| runner.run(&(), episodes, |part| kept.append(part, episodes)));
     if let Some(columns) = columns {
         columns.set_item(intern!(py, "lengths"), kept.lengths.into_pyarray(py))?;

@@ -2,11 +2,11 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::trial::Frozen;
+use super::job::FrozenPolicy;
 use crate::generate::Greedy;
 use crate::importance::Wide;
 use crate::memory::{PREFETCHED, prefetch_all};
-use crate::run::Crew;
+use crate::run::ThreadPool;
 
 /// Less work than this, in changed words times actions, is not worth sharing out.
 const SHARED_FROM: usize = 256;
@@ -22,7 +22,7 @@ pub enum Ties {
 }
 
 #[derive(Clone, Copy)]
-pub struct Rule<'a> {
+pub struct GreedyRule<'a> {
     pub n_actions: usize,
     /// −∞ for pairs that are not allowed.
     pub q: &'a [f64],
@@ -34,7 +34,7 @@ pub struct Rule<'a> {
     pub salt: u64,
 }
 
-impl Rule<'_> {
+impl GreedyRule<'_> {
     /// The one greedy rule: the action stays unless another is better by more than rounding, and is then drawn
     /// among the best.
     #[inline(always)]
@@ -49,7 +49,7 @@ impl Rule<'_> {
         }
     }
 
-    /// A state's entries of a [`Frozen`], and whether `action` ties with some of the others but not with all.
+    /// A state's entries of a [`FrozenPolicy`], and whether `action` ties with some of the others but not with all.
     #[inline(always)]
     pub fn freeze(self, state: usize, action: u32) -> ((u32, [f64; 2]), bool) {
         let (q, first) = (self.row(state), state * self.n_actions);
@@ -91,7 +91,7 @@ impl Rule<'_> {
 
 /// The states whose Q has changed since the policy was last improved: one bit each, so that they
 /// stay in the cache, and a list of the words that have any.
-pub struct Stale {
+pub struct StaleStates {
     words: Vec<u64>,
     used: Vec<usize>,
 }
@@ -105,7 +105,7 @@ struct Share<'a> {
     changes: &'a mut u64,
 }
 
-impl Stale {
+impl StaleStates {
     pub fn new(n_states: usize) -> Self {
         Self { words: vec![0; n_states.div_ceil(64)], used: Vec::new() }
     }
@@ -121,10 +121,10 @@ impl Stale {
     /// Improves `actions` and `frozen` in the stale states, and counts the changes of action.
     pub fn refresh(
         &mut self,
-        rule: Rule,
+        rule: GreedyRule,
         actions: &mut [u32],
-        frozen: &mut Frozen,
-        crew: &mut Crew,
+        frozen: &mut FrozenPolicy,
+        pool: &mut ThreadPool,
         threads: usize,
     ) -> u64 {
         if self.used.len() > self.words.len() / 8 {
@@ -138,12 +138,12 @@ impl Stale {
             Share { first: number * size, actions, pairs, values, changes }
         });
         let (own, work) = (shares.next(), |share| self.refresh_share(rule, share));
-        crew.share(shares, work, || own.into_iter().for_each(work));
+        pool.share(shares, work, || own.into_iter().for_each(work));
         self.used.drain(..).for_each(|word| self.words[word] = 0);
         changes.iter().sum()
     }
 
-    fn refresh_share(&self, rule: Rule, Share { first, actions, pairs, values, changes }: Share) {
+    fn refresh_share(&self, rule: GreedyRule, Share { first, actions, pairs, values, changes }: Share) {
         let range = first..first + actions.len();
         let mut words = self.used.iter().filter(|&word| range.contains(&(64 * word))).peekable();
         let (mut states, mut changed) = (Vec::with_capacity(PREFETCHED), 0);

@@ -9,7 +9,7 @@ pub const HISTORY_POINTS: usize = 16 * 64;
 /// Totals over a stretch of learning.
 #[derive(Clone, Copy, Default, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
-pub struct Point {
+pub struct HistoryPoint {
     pub episodes: f64,
     pub reward: f64,
     pub cut: f64,
@@ -19,7 +19,7 @@ pub struct Point {
     pub changes: f64,
 }
 
-impl Point {
+impl HistoryPoint {
     /// The names of the fields, in order.
     pub const FIELDS: [&str; size_of::<Self>() / size_of::<f64>()] = ["episodes", "reward", "cut", "used", "changes"];
 

@@ -1,9 +1,9 @@
 //! The working estimates of Q, and the greedy policy that follows them.
 
-use super::greedy::{Rule, Stale, Ties};
-use super::trial::{Findings, Frozen};
+use super::greedy::{GreedyRule, StaleStates, Ties};
+use super::job::{ChunkResult, FrozenPolicy};
 use super::walk::walk_each_back;
-use super::{Point, Trial};
+use super::{ControlJob, HistoryPoint};
 use crate::accumulate::{Entries, Moments, VisitMoments, WeightedMoments};
 use crate::error::Result;
 use crate::generate::Divisor;
@@ -14,7 +14,7 @@ use crate::run::{Counts, Runner};
 /// 1/64 of the episodes so far. While there are more pairs than visits to go round, improving
 /// so often would teach nothing more: so a batch also has an eighth of the pairs or steps, whichever are fewer.
 fn default_batch(counts: Counts, pairs: usize) -> u64 {
-    (counts.episodes / 64).max((counts.steps.min(pairs as u64) as f64 / counts.pace()) as u64 / 8)
+    (counts.episodes / 64).max((counts.steps.min(pairs as u64) as f64 / counts.mean_length()) as u64 / 8)
 }
 
 pub struct Schedule<'a> {
@@ -38,47 +38,54 @@ pub struct Learner<'a> {
     pub greedy: &'a mut [u32],
     pub ties: Ties,
     pub prefers_tried: bool,
-    pub history: &'a mut [Point],
+    pub history: &'a mut [HistoryPoint],
     /// Empty, or a table that is to get the moments of all visits, for their standard errors.
     pub moments: &'a mut [f64],
 }
 
 impl Learner<'_> {
     /// After an error or interruption, the learner holds what the finished chunks taught it.
-    pub fn learn(&mut self, trial: &Trial, schedule: &Schedule, runner: &mut Runner<Trial>) -> Result<()> {
+    pub fn learn(&mut self, job: &ControlJob, schedule: &Schedule, runner: &mut Runner<ControlJob>) -> Result<()> {
         let (rule, actions) = self.rule(0);
         let (greedy, values) = actions.iter().enumerate().map(|(state, &action)| rule.freeze(state, action).0).unzip();
-        let (mut frozen, mut stale) = (Frozen { greedy, values, epsilon: 0.0 }, Stale::new(trial.n_states));
+        let (mut frozen, mut stale) = (FrozenPolicy { greedy, values, epsilon: 0.0 }, StaleStates::new(job.n_states));
         let last = runner.counts.episodes + schedule.episodes;
         while runner.counts.episodes < last {
             let played = runner.counts.episodes;
             let batch = schedule.batch.unwrap_or(default_batch(*runner.counts, self.q.len())).clamp(1, last - played);
             let recency = (played as f64 + (batch + 1) as f64 / 2.0).powf(schedule.recency);
             frozen.epsilon = (schedule.epsilon)(played + 1)?;
-            let (mut point, salt) = (Point::default(), runner.seed ^ played);
-            let outcome = runner.run(&frozen, batch, |findings| {
-                point.add(findings.point);
-                point.used += self.absorb(trial, &findings, recency, salt, &mut stale) as f64;
+            let (mut point, salt) = (HistoryPoint::default(), runner.seed ^ played);
+            let outcome = runner.run(&frozen, batch, |result| {
+                point.add(result.point);
+                point.used += self.absorb(job, &result, recency, salt, &mut stale) as f64;
                 Ok(())
             });
             let (rule, actions) = self.rule(salt);
-            point.changes += stale.refresh(rule, actions, &mut frozen, &mut runner.crew, runner.threads) as f64;
-            self.history[Point::index(runner.counts.episodes)].add(point);
+            point.changes += stale.refresh(rule, actions, &mut frozen, &mut runner.pool, runner.threads) as f64;
+            self.history[HistoryPoint::index(runner.counts.episodes)].add(point);
             outcome?;
         }
         Ok(())
     }
 
     /// Updates Q from one chunk. Gives the steps used, where the learner walks through them itself.
-    fn absorb(&mut self, trial: &Trial, findings: &Findings, recency: f64, salt: u64, stale: &mut Stale) -> usize {
-        match trial.is_weighted() {
-            true => self.absorb_entries::<WeightedMoments>(&findings.entries, recency, stale),
-            false => self.absorb_entries::<VisitMoments>(&findings.entries, recency, stale),
+    fn absorb(
+        &mut self,
+        job: &ControlJob,
+        result: &ChunkResult,
+        recency: f64,
+        salt: u64,
+        stale: &mut StaleStates,
+    ) -> usize {
+        match job.is_weighted() {
+            true => self.absorb_entries::<WeightedMoments>(&result.entries, recency, stale),
+            false => self.absorb_entries::<VisitMoments>(&result.entries, recency, stale),
         }
-        let (steps, probabilities, counted) = &findings.steps;
+        let (steps, probabilities, counted) = &result.steps;
         walk_each_back(
             steps,
-            trial.gamma,
+            job.gamma,
             |i| probabilities[i],
             |i, visit| {
                 let pair = steps[i].row as usize;
@@ -94,7 +101,7 @@ impl Learner<'_> {
         )
     }
 
-    fn absorb_entries<M: Moments>(&mut self, entries: &Entries, recency: f64, stale: &mut Stale) {
+    fn absorb_entries<M: Moments>(&mut self, entries: &Entries, recency: f64, stale: &mut StaleStates) {
         let by_state = Divisor::new(self.n_actions);
         for (pairs, moments) in entries.groups::<M>() {
             claim_all(self.q, pairs.iter().map(|&pair| pair as usize));
@@ -115,8 +122,8 @@ impl Learner<'_> {
         self.q[pair] += (value - self.q[pair]) * weight.over(self.weights[pair]);
     }
 
-    fn rule(&mut self, salt: u64) -> (Rule<'_>, &mut [u32]) {
+    fn rule(&mut self, salt: u64) -> (GreedyRule<'_>, &mut [u32]) {
         let &mut Self { n_actions, ties, prefers_tried, .. } = self;
-        (Rule { n_actions, q: self.q, weights: self.weights, ties, prefers_tried, salt }, self.greedy)
+        (GreedyRule { n_actions, q: self.q, weights: self.weights, ties, prefers_tried, salt }, self.greedy)
     }
 }

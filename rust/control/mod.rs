@@ -2,11 +2,11 @@
 
 mod greedy;
 mod history;
+mod job;
 mod learner;
-mod trial;
 mod walk;
 
 pub use greedy::Ties;
-pub use history::{HISTORY_POINTS, Point};
+pub use history::{HISTORY_POINTS, HistoryPoint};
+pub use job::{ControlJob, Method};
 pub use learner::{Learner, Schedule};
-pub use trial::{Method, Trial};

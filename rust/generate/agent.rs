@@ -6,11 +6,11 @@ use crate::error::{Error, Kind, Place, Result};
 use crate::memory;
 use crate::model::{Next, Policy, Start};
 use crate::random::Draws;
-use crate::run::{Grain, Use, Watch};
+use crate::run::{ChunkSizes, Interrupts, Purpose};
 
 /// Finished episodes go to the sink once they have this many steps.
 const BLOCK: usize = 2048;
-/// A plain simulator may be slow, so the watch is checked once in this many of its steps.
+/// A plain simulator may be slow, so the agent looks for interrupts once in this many steps.
 const PLAIN_INTERVAL: usize = 8;
 
 pub trait Simulator: Sync {
@@ -21,47 +21,53 @@ pub trait Simulator: Sync {
     fn is_compiled(&self) -> bool;
 }
 
-pub struct Stepped<'a> {
+pub struct SimulatorSource<'a> {
     pub simulator: &'a dyn Simulator,
     pub policy: &'a Policy,
     /// `None` leaves it to the simulator.
     pub start: Option<&'a Start>,
     pub limits: Limits,
-    /// Whether the question has an answer if the simulator cuts an episode of its own accord.
+    /// Whether the result is still valid if the simulator cuts an episode of its own accord.
     pub accepts_truncation: bool,
 }
 
-impl Source for Stepped<'_> {
-    fn play(&self, request: Request, lanes: &mut Lanes, sink: &mut dyn Sink, watch: &mut Watch) -> Result<u64> {
+impl Source for SimulatorSource<'_> {
+    fn play(
+        &self,
+        request: Request,
+        lanes: &mut Lanes,
+        sink: &mut dyn Sink,
+        interrupts: &mut Interrupts,
+    ) -> Result<u64> {
         let Request { chunk, greedy, .. } = request;
         lanes.open[0].clear();
         let mut agent = Agent {
             source: self,
             actor: Actor::new(self.policy, greedy),
-            draws: Draws::new(chunk.stream(Use::Play)),
-            tape: &mut lanes.open[0],
+            draws: Draws::new(chunk.stream(Purpose::Play)),
+            recorded: &mut lanes.open[0],
             sink,
-            watch,
-            owed: chunk.episodes,
+            interrupts,
+            remaining: chunk.episodes,
             steps: 0,
             began_at: 0,
             pair: 0,
-            alarm: 0,
+            next_check: 0,
             defined: &self.policy.defined,
             certain: &self.policy.certain,
             n_actions: self.policy.n_actions as u32,
             any_cut: false,
         };
-        self.simulator.serve(&mut agent, Draws::new(chunk.stream(Use::Simulator)))?;
-        agent.began_at = agent.tape.len();
+        self.simulator.serve(&mut agent, Draws::new(chunk.stream(Purpose::Simulator)))?;
+        agent.began_at = agent.recorded.len();
         agent.flush()?;
         Ok(agent.steps)
     }
 
-    fn grain(&self) -> Grain {
+    fn chunk_sizes(&self) -> ChunkSizes {
         match self.simulator.is_compiled() {
-            true => Grain { pilot: 4, min_steps: 1 << 13, max_steps: 1 << 19, shares: 48 },
-            false => Grain { pilot: 1, min_steps: 1, max_steps: 1 << 12, shares: 48 },
+            true => ChunkSizes { pilot: 4, min_steps: 1 << 13, max_steps: 1 << 19, target_chunks: 48 },
+            false => ChunkSizes { pilot: 1, min_steps: 1, max_steps: 1 << 12, target_chunks: 48 },
         }
     }
 }
@@ -73,21 +79,21 @@ pub enum Beginning {
 }
 
 /// Chooses the actions for a simulator, checks what it says, and keeps the record.
-pub struct Agent<'a, 'watch, 'host> {
-    source: &'a Stepped<'a>,
+pub struct Agent<'a, 'interrupts, 'host> {
+    source: &'a SimulatorSource<'a>,
     actor: Actor<'a>,
     draws: Draws,
-    tape: &'a mut Vec<Step>,
+    recorded: &'a mut Vec<Step>,
     sink: &'a mut dyn Sink,
-    watch: &'a mut Watch<'watch, 'host>,
-    owed: u64,
+    interrupts: &'a mut Interrupts<'interrupts, 'host>,
+    remaining: u64,
     steps: u64,
-    /// Where on the tape the current episode starts.
+    /// Where in `recorded` the current episode starts.
     began_at: usize,
     /// The pair being played; or, before that, the state or pair to start from.
     pair: u32,
-    /// The length of tape from which a step is examined.
-    alarm: usize,
+    /// The length of `recorded` from which a step is examined.
+    next_check: usize,
     defined: &'a [bool],
     certain: &'a [u32],
     n_actions: u32,
@@ -95,13 +101,13 @@ pub struct Agent<'a, 'watch, 'host> {
 }
 
 impl Agent<'_, '_, '_> {
-    /// Asks for another episode, if any is owed.
+    /// Asks for another episode, if any remain.
     #[inline(always)]
     pub fn begin(&mut self) -> Option<Beginning> {
-        if self.owed == 0 {
+        if self.remaining == 0 {
             return None;
         }
-        (self.owed, self.began_at) = (self.owed - 1, self.tape.len());
+        (self.remaining, self.began_at) = (self.remaining - 1, self.recorded.len());
         Some(self.source.start.map_or(Beginning::Reset, |start| self.draw_start(start)))
     }
 
@@ -141,7 +147,7 @@ impl Agent<'_, '_, '_> {
         truncated: bool,
     ) -> Option<Option<u32>> {
         let action = if terminated { None } else { Some(self.certain_action(state)?) };
-        (self.is_routine(reward, truncated) && self.tape.len() < self.tape.capacity()).then(|| {
+        (self.is_routine(reward, truncated) && self.recorded.len() < self.recorded.capacity()).then(|| {
             self.write(state, reward, terminated, false);
             action.map(|action| self.play(state, action))
         })
@@ -155,21 +161,21 @@ impl Agent<'_, '_, '_> {
 
     #[inline(always)]
     fn is_routine(&self, reward: f64, truncated: bool) -> bool {
-        !truncated && reward.is_finite() && self.tape.len() < self.alarm
+        !truncated && reward.is_finite() && self.recorded.len() < self.next_check
     }
 
     #[inline(always)]
     fn write(&mut self, state: i64, reward: f64, terminated: bool, cut: bool) {
         let next = Next::new(if terminated { Next::UNKNOWN } else { state as u32 }, terminated, cut);
-        self.tape.push(Step { row: self.pair, next, reward });
+        self.recorded.push(Step { row: self.pair, next, reward });
     }
 
-    /// All that is seldom needed: the checks on a step, the limits, the watch and the sink. Says whether to cut.
+    /// All that is seldom needed: the checks on a step, the limits, interrupts and the sink. Says whether to cut.
     #[cold]
     #[inline(never)]
     fn examine(&mut self, state: i64, reward: f64, terminated: bool, truncated: bool) -> Result<bool> {
-        let Stepped { limits, accepts_truncation, simulator, .. } = self.source;
-        let length = self.tape.len() + 1 - self.began_at;
+        let SimulatorSource { limits, accepts_truncation, simulator, .. } = self.source;
+        let length = self.recorded.len() + 1 - self.began_at;
         let at_limit = limits.cut_at == Some(length as u32);
         if !reward.is_finite() {
             return Err(self.fault(Kind::Invalid, format!("step gave the reward {reward}, but it must be finite")));
@@ -192,16 +198,16 @@ impl Agent<'_, '_, '_> {
                 return Err(limits.exceeded(state as u32));
             }
         }
-        self.watch.check()?;
+        self.interrupts.check()?;
         if self.began_at >= BLOCK {
             self.flush()?;
         }
-        // Neither this episode nor a later one can reach a limit before the next alarm.
+        // Neither this episode nor a later one can reach a limit before the next check.
         let interval = if simulator.is_compiled() { BLOCK } else { PLAIN_INTERVAL };
         let ends_here = terminated || truncated || at_limit;
-        self.alarm = self.tape.len() + interval.min(limits.first() - if ends_here { 0 } else { length });
+        self.next_check = self.recorded.len() + interval.min(limits.first() - if ends_here { 0 } else { length });
         self.any_cut |= ends_here && !terminated;
-        memory::reserve(self.tape, interval + 1)?;
+        memory::reserve(self.recorded, interval + 1)?;
         Ok(ends_here)
     }
 
@@ -237,7 +243,7 @@ impl Agent<'_, '_, '_> {
                 let hint = ". If this episode began in a state where episodes end, list that in terminal=";
                 let (last, hint) = (self.defined.len() - 1, self.source.start.map_or("", |_| hint));
                 let message = format!("the simulator gave the state index {state}, outside 0 to {last}{hint}");
-                if self.tape.len() > self.began_at {
+                if self.recorded.len() > self.began_at {
                     self.fault(Kind::Invalid, message)
                 } else {
                     Place::NOWHERE.invalid(message)
@@ -258,9 +264,11 @@ impl Agent<'_, '_, '_> {
     /// Hands the sink the episodes before the current one.
     fn flush(&mut self) -> Result<()> {
         let (whole, may_be_cut) = (std::mem::take(&mut self.began_at), std::mem::take(&mut self.any_cut));
-        self.sink
-            .take(Block { steps: &mut self.tape[..whole], has_actions: true, may_be_cut, first_row: 0 }, self.watch)?;
-        self.tape.drain(..whole);
+        self.sink.take(
+            Block { steps: &mut self.recorded[..whole], has_actions: true, may_be_cut, first_row: 0 },
+            self.interrupts,
+        )?;
+        self.recorded.drain(..whole);
         self.steps += whole as u64;
         Ok(())
     }

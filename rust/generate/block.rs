@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::model::Next;
-use crate::run::Watch;
+use crate::run::Interrupts;
 
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
@@ -56,11 +56,11 @@ impl Block<'_> {
 }
 
 pub trait Sink {
-    fn take(&mut self, block: Block, watch: &mut Watch) -> Result<()>;
+    fn take(&mut self, block: Block, interrupts: &mut Interrupts) -> Result<()>;
 }
 
-impl<F: FnMut(Block, &mut Watch) -> Result<()>> Sink for F {
-    fn take(&mut self, block: Block, watch: &mut Watch) -> Result<()> {
-        self(block, watch)
+impl<F: FnMut(Block, &mut Interrupts) -> Result<()>> Sink for F {
+    fn take(&mut self, block: Block, interrupts: &mut Interrupts) -> Result<()> {
+        self(block, interrupts)
     }
 }

@@ -125,23 +125,23 @@ impl Walker for ChainWalker<'_> {
     }
 
     fn advance(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()> {
-        let tape = memory::scratch(&mut self.buffers.indices, rounds * LANES)?.as_chunks_mut().0;
+        let recorded = memory::scratch(&mut self.buffers.indices, rounds * LANES)?.as_chunks_mut().0;
         let buffer = memory::scratch(&mut self.buffers.words, ROUNDS_A_FILL * LANES + GROUP)?;
-        for tape in tape.chunks_mut(ROUNDS_A_FILL) {
-            let (words, slots) = (stream.words(buffer, tape.len() * lanes.len()), &self.chain.slots[..]);
+        for recorded in recorded.chunks_mut(ROUNDS_A_FILL) {
+            let (words, slots) = (stream.words(buffer, recorded.len() * lanes.len()), &self.chain.slots[..]);
             match lanes.len() {
-                LANES => walk(slots, &mut self.rows, 0..LANES, words, tape), // unrolled
-                _ => walk(slots, &mut self.rows, lanes.clone(), words, tape),
+                LANES => walk(slots, &mut self.rows, 0..LANES, words, recorded), // unrolled
+                _ => walk(slots, &mut self.rows, lanes.clone(), words, recorded),
             }
         }
         Ok(())
     }
 
     fn append(&self, lane: usize, rounds: usize, steps: &mut Vec<Step>) -> u64 {
-        let (tape, slots, mut ended) =
+        let (recorded, slots, mut ended) =
             (&self.buffers.indices.as_chunks::<LANES>().0[..rounds], &self.chain.slots[..], 0);
-        steps.extend(tape.iter().map(|offsets| {
-            // SAFETY: the tape was cleared for this chain, and holds only zeros and what `walk` wrote.
+        steps.extend(recorded.iter().map(|offsets| {
+            // SAFETY: the buffer was cleared for this chain, and holds only zeros and what `walk` wrote.
             let step = unsafe { Chain::side(slots, offsets[lane % LANES] as usize) }.step;
             ended += u64::from(step.next.ends());
             step
@@ -156,8 +156,8 @@ impl Walker for ChainWalker<'_> {
 
 /// Left scalar on purpose: with AVX-512 gathers this loop takes twice as long.
 #[inline(always)]
-fn walk(slots: &[Line], rows: &mut [Span; LANES], lanes: Range<usize>, words: &[u64], tape: &mut [[u32; LANES]]) {
-    for (offsets, words) in tape.iter_mut().zip(words.chunks_exact(lanes.len())) {
+fn walk(slots: &[Line], rows: &mut [Span; LANES], lanes: Range<usize>, words: &[u64], recorded: &mut [[u32; LANES]]) {
+    for (offsets, words) in recorded.iter_mut().zip(words.chunks_exact(lanes.len())) {
         let slot = |(row, &word): (&Span, &u64)| row.first as usize + split(word, row.len.into()).0;
         memory::prefetch_all(slots, rows[lanes.clone()].iter().zip(words).map(slot));
         for ((row, offset), &word) in rows[lanes.clone()].iter_mut().zip(&mut offsets[lanes.clone()]).zip(words) {

@@ -63,23 +63,23 @@ impl<'a> DirectWalker<'a> {
         let (for_outcomes, for_actions) = stream.words(memory::scratch(words, 2 * MAX_LANES)?, 2 * n).split_at(n);
         let (pairs, steps) = (&mut self.pairs[lanes.clone()][..n], &mut steps[round * MAX_LANES..][lanes][..n]);
 
-        let (mut outcome_aims, mut action_aims) = ([None; MAX_LANES], [None; MAX_LANES]);
-        for ((aim, &pair), &word) in outcome_aims.iter_mut().zip(&*pairs).zip(for_outcomes) {
-            *aim = Some(outcomes.aim(pair, word).prefetched());
+        let (mut outcome_draws, mut action_draws) = ([None; MAX_LANES], [None; MAX_LANES]);
+        for ((draw, &pair), &word) in outcome_draws.iter_mut().zip(&*pairs).zip(for_outcomes) {
+            *draw = Some(outcomes.begin_draw(pair, word).prefetched());
         }
-        for ((step, &row), aim) in steps.iter_mut().zip(&*pairs).zip(outcome_aims.iter().map_while(|aim| *aim)) {
-            let Transition { next, reward } = aim.read();
+        for ((step, &row), draw) in steps.iter_mut().zip(&*pairs).zip(outcome_draws.iter().map_while(|draw| *draw)) {
+            let Transition { next, reward } = draw.read();
             *step = Step { row, next, reward };
             actor.prefetch(next.state());
         }
-        for ((aim, step), &word) in action_aims.iter_mut().zip(&*steps).zip(for_actions) {
-            *aim = Some(actor.policy.aim(step.next.state(), word).prefetched());
+        for ((draw, step), &word) in action_draws.iter_mut().zip(&*steps).zip(for_actions) {
+            *draw = Some(actor.policy.begin_draw(step.next.state(), word).prefetched());
         }
         let mut left = stock.len();
-        for (((pair, step), &word), aim) in
-            pairs.iter_mut().zip(&*steps).zip(for_actions).zip(action_aims.iter().map_while(|aim| *aim))
+        for (((pair, step), &word), draw) in
+            pairs.iter_mut().zip(&*steps).zip(for_actions).zip(action_draws.iter().map_while(|draw| *draw))
         {
-            let chosen = actor.overrule(aim.read(), step.next.state(), word);
+            let chosen = actor.overrule(draw.read(), step.next.state(), word);
             *pair = select_unpredictable(step.next.ends(), stock[left - 1], chosen);
             left -= usize::from(step.next.ends());
             outcomes.prefetch_row(*pair);
@@ -139,8 +139,8 @@ impl Walker for DirectWalker<'_> {
     }
 
     fn append(&self, lane: usize, rounds: usize, steps: &mut Vec<Step>) -> u64 {
-        let (tape, mut ended) = (&self.buffers.steps.as_chunks::<MAX_LANES>().0[..rounds], 0);
-        steps.extend(tape.iter().map(|round| {
+        let (recorded, mut ended) = (&self.buffers.steps.as_chunks::<MAX_LANES>().0[..rounds], 0);
+        steps.extend(recorded.iter().map(|round| {
             ended += u64::from(round[lane].next.ends());
             round[lane]
         }));

@@ -12,7 +12,7 @@ use super::{Block, Limits, Sink, Step};
 use crate::error::Result;
 use crate::memory;
 use crate::random::Stream;
-use crate::run::{Chunk, Use, Watch};
+use crate::run::{Chunk, Interrupts, Purpose};
 
 pub(super) const MAX_LANES: usize = 32;
 /// The most steps that a lane takes in one burst.
@@ -60,9 +60,9 @@ pub(super) fn play<W: Walker>(
     limits: Limits,
     chunk: Chunk,
     sink: &mut dyn Sink,
-    watch: &mut Watch,
+    interrupts: &mut Interrupts,
 ) -> Result<u64> {
-    let mut stream = chunk.stream(Use::Play);
+    let mut stream = chunk.stream(Purpose::Play);
     let mut active = chunk.episodes.min(W::LANES as u64) as usize;
     let mut unbegun = chunk.episodes - active as u64;
     for (lane, steps) in open[..active].iter_mut().enumerate() {
@@ -76,15 +76,15 @@ pub(super) fn play<W: Walker>(
     let (mut played, mut taken, mut rounds, mut checked) = (0, 0, 1, 0);
     while active > 0 {
         if taken - checked > CHECK_EVERY {
-            watch.check()?;
+            interrupts.check()?;
             checked = taken;
         }
         let longest = (0..active).max_by_key(|&lane| open[lane].len()).unwrap_or(0);
         let playing = if open[longest].len() >= LONG { longest..longest + 1 } else { 0..active };
         // A burst is about as long as the episodes that are left need, so that little of it is dropped.
-        let pace = (taken + 1) as f32 / (chunk.episodes - unbegun - active as u64 + 1) as f32;
+        let mean_length = (taken + 1) as f32 / (chunk.episodes - unbegun - active as u64 + 1) as f32;
         let each = unbegun as f32 / active as f32;
-        let wanted = ((each + 0.25) * pace).min(each.max(4.0 * rounds as f32)) as usize;
+        let wanted = ((each + 0.25) * mean_length).min(each.max(4.0 * rounds as f32)) as usize;
         rounds = (wanted.max(open[longest].len() / 4) + 2).min(most_rounds);
         taken += rounds * playing.len();
         walker.advance(playing.clone(), rounds, &mut stream)?;
@@ -112,7 +112,7 @@ pub(super) fn play<W: Walker>(
                     may_be_cut: reaches_limit,
                     first_row: 0,
                 },
-                watch,
+                interrupts,
             )?;
             played += (before + whole) as u64;
             steps.drain(..before + whole);

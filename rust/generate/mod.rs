@@ -15,12 +15,12 @@ mod sampled;
 mod source;
 
 pub use actor::Greedy;
-pub use agent::{Agent, Beginning, Simulator, Stepped};
+pub use agent::{Agent, Beginning, Simulator, SimulatorSource};
 pub use block::{Block, Pairs, Rows, Sink, Step};
 pub use divisor::Divisor;
 pub use lanes::Lanes;
 pub use limits::Limits;
 pub use log::{Log, Propensities};
-pub use rollout::{Columns, Rollout};
-pub use sampled::Sampled;
+pub use rollout::{LogColumns, RolloutJob};
+pub use sampled::ModelSource;
 pub use source::{Request, Source};

@@ -4,17 +4,23 @@ use super::{Block, Lanes, Log, Request, Rows, Sink, Source};
 use crate::error::Result;
 use crate::memory;
 use crate::model::Next;
-use crate::run::{Grain, Watch};
+use crate::run::{ChunkSizes, Interrupts};
 
 /// Episodes are read in blocks of about this many steps, which stay in the nearest cache.
 const BLOCK: usize = 1024;
 
 impl Source for Log<'_> {
-    fn play(&self, request: Request, lanes: &mut Lanes, sink: &mut dyn Sink, watch: &mut Watch) -> Result<u64> {
+    fn play(
+        &self,
+        request: Request,
+        lanes: &mut Lanes,
+        sink: &mut dyn Sink,
+        interrupts: &mut Interrupts,
+    ) -> Result<u64> {
         let first = request.chunk.first_episode as usize;
         let all = first..first + request.chunk.episodes as usize;
         for episodes in self.runs(all.clone(), BLOCK) {
-            watch.check()?;
+            interrupts.check()?;
             let Rows { pairs, first: first_row, .. } = self.rows(episodes.clone());
             let rows = first_row..first_row + pairs.len();
             let steps = memory::scratch(&mut lanes.open[0], rows.len())?;
@@ -30,13 +36,13 @@ impl Source for Log<'_> {
                 last.next = Next::new(last_state, !self.truncated[episode], true);
             }
             let may_be_cut = self.truncated[episodes].contains(&true);
-            sink.take(Block { steps, has_actions: true, may_be_cut, first_row }, watch)?;
+            sink.take(Block { steps, has_actions: true, may_be_cut, first_row }, interrupts)?;
         }
         Ok((self.offsets[all.end] - self.offsets[all.start]) as u64)
     }
 
-    fn grain(&self) -> Grain {
-        Grain::NATIVE
+    fn chunk_sizes(&self) -> ChunkSizes {
+        ChunkSizes::NATIVE
     }
 
     fn as_log(&self) -> Option<&Log<'_>> {

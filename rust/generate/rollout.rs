@@ -7,16 +7,16 @@ use crate::error::{Place, Result};
 use crate::memory;
 use crate::model::{MAX_SIZE, Next};
 use crate::random::Draws;
-use crate::run::{Chunk, Counts, Grain, Job, Use, Watch};
+use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job, Purpose};
 
-pub struct Rollout<'a> {
+pub struct RolloutJob<'a> {
     pub source: &'a dyn Source,
     pub n_actions: usize,
 }
 
 /// The columns of a [`Log`](super::Log), but with the length of each episode in place of offsets.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Columns {
+pub struct LogColumns {
     pub lengths: Vec<i64>,
     pub state: Vec<i32>,
     pub action: Vec<i32>,
@@ -25,34 +25,35 @@ pub struct Columns {
     pub last_state: Vec<i32>,
 }
 
-impl Job for Rollout<'_> {
+impl Job for RolloutJob<'_> {
     type Scratch = (Lanes, Vec<Step>);
     type Batch = ();
-    type Part = Columns;
+    type Part = LogColumns;
 
-    fn grain(&self, _: f64) -> Grain {
-        let grain = self.source.grain();
-        Grain { max_steps: grain.max_steps.min(1 << 16), ..grain }
+    fn chunk_sizes(&self, _: f64) -> ChunkSizes {
+        let sizes = self.source.chunk_sizes();
+        ChunkSizes { max_steps: sizes.max_steps.min(1 << 16), ..sizes }
     }
 
     fn work(
         &self,
         _: &(),
         chunk: Chunk,
-        (lanes, tape): &mut Self::Scratch,
-        watch: &mut Watch,
-    ) -> Result<(Counts, Columns)> {
-        tape.clear();
-        let mut keep = |block: Block, _: &mut Watch| memory::append(tape, block.steps);
-        let steps = self.source.play(Request { chunk, needs_actions: true, greedy: None }, lanes, &mut keep, watch)?;
+        (lanes, recorded): &mut Self::Scratch,
+        interrupts: &mut Interrupts,
+    ) -> Result<(Counts, LogColumns)> {
+        recorded.clear();
+        let mut keep = |block: Block, _: &mut Interrupts| memory::append(recorded, block.steps);
+        let steps =
+            self.source.play(Request { chunk, needs_actions: true, greedy: None }, lanes, &mut keep, interrupts)?;
 
         // Short episodes finish first. Shuffling makes any slice of the log a fair sample.
-        let mut episodes: Vec<&[Step]> = split_episodes(tape);
-        let mut draws = Draws::new(chunk.stream(Use::Shuffle));
+        let mut episodes: Vec<&[Step]> = split_episodes(recorded);
+        let mut draws = Draws::new(chunk.stream(Purpose::Shuffle));
         (1..episodes.len()).for_each(|last| episodes.swap(last, draws.below(last + 1)));
 
-        let mut columns = Columns::default();
-        columns.reserve(episodes.len(), tape.len())?;
+        let mut columns = LogColumns::default();
+        columns.reserve(episodes.len(), recorded.len())?;
         let by_state = Divisor::new(self.n_actions);
         for episode in episodes {
             for step in episode {
@@ -71,16 +72,16 @@ impl Job for Rollout<'_> {
 }
 
 /// Finds the endings without a branch, which short episodes would mispredict.
-fn split_episodes(tape: &[Step]) -> Vec<&[Step]> {
-    let (mut bounds, mut found) = (vec![0; tape.len() + 1], 0);
-    for (i, step) in tape.iter().enumerate() {
+fn split_episodes(recorded: &[Step]) -> Vec<&[Step]> {
+    let (mut bounds, mut found) = (vec![0; recorded.len() + 1], 0);
+    for (i, step) in recorded.iter().enumerate() {
         bounds[found + 1] = i as u32 + 1;
         found += usize::from(step.next.ends());
     }
-    bounds[..=found].windows(2).map(|bounds| &tape[bounds[0] as usize..bounds[1] as usize]).collect()
+    bounds[..=found].windows(2).map(|bounds| &recorded[bounds[0] as usize..bounds[1] as usize]).collect()
 }
 
-impl Columns {
+impl LogColumns {
     /// Appends `part`, on the way to `episodes` in all. Too large a log is refused at the first part.
     pub fn append(&mut self, part: Self, episodes: u64) -> Result<()> {
         let (done, steps) = (self.lengths.len() + part.lengths.len(), self.state.len() + part.state.len());

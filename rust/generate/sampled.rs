@@ -8,7 +8,7 @@ use super::direct::DirectWalker;
 use super::{Greedy, Lanes, Limits, Request, Sink, Source, lanes};
 use crate::error::Result;
 use crate::model::{Model, Policy, Start};
-use crate::run::{Grain, Watch};
+use crate::run::{ChunkSizes, Interrupts};
 
 /// A chain repays its building in a run with this many steps for each outcome of the model.
 const CHAIN_FROM: f64 = 8.0;
@@ -17,7 +17,7 @@ const MOST_WITH_ACTIONS: usize = 1 << 16;
 const MOST_WITHOUT_ACTIONS: usize = 1 << 21;
 
 /// The policy must be defined, and play only allowed actions, wherever it can get to from `start`.
-pub struct Sampled<'a> {
+pub struct ModelSource<'a> {
     model: &'a Model,
     policy: &'a Policy,
     start: &'a Start,
@@ -28,7 +28,7 @@ pub struct Sampled<'a> {
 /// A chain, with the greedy pairs and ε that it was built for.
 struct Built(Arc<Chain>, Option<(Vec<u32>, f64)>);
 
-impl<'a> Sampled<'a> {
+impl<'a> ModelSource<'a> {
     pub fn new(model: &'a Model, policy: &'a Policy, start: &'a Start, limits: Limits) -> Self {
         Self { model, policy, start, limits, latest: Mutex::new(None) }
     }
@@ -49,20 +49,26 @@ impl<'a> Sampled<'a> {
     }
 }
 
-impl Source for Sampled<'_> {
-    fn play(&self, request: Request, lanes: &mut Lanes, sink: &mut dyn Sink, watch: &mut Watch) -> Result<u64> {
+impl Source for ModelSource<'_> {
+    fn play(
+        &self,
+        request: Request,
+        lanes: &mut Lanes,
+        sink: &mut dyn Sink,
+        interrupts: &mut Interrupts,
+    ) -> Result<u64> {
         let (Request { chunk, needs_actions, greedy }, Lanes { open, buffers }) = (request, lanes);
         let most = if needs_actions { MOST_WITH_ACTIONS } else { MOST_WITHOUT_ACTIONS };
         if self.model.n_outcomes <= most && chunk.planned_steps >= CHAIN_FROM * self.model.n_outcomes as f64 {
             let chain = self.chain(greedy, needs_actions)?;
-            return lanes::play(ChainWalker::new(&chain, buffers), open, self.limits, chunk, sink, watch);
+            return lanes::play(ChainWalker::new(&chain, buffers), open, self.limits, chunk, sink, interrupts);
         }
         let walker = DirectWalker::new(self.model.alias.view(), Actor::new(self.policy, greedy), self.start, buffers);
-        lanes::play(walker, open, self.limits, chunk, sink, watch)
+        lanes::play(walker, open, self.limits, chunk, sink, interrupts)
     }
 
-    fn grain(&self) -> Grain {
-        Grain::NATIVE
+    fn chunk_sizes(&self) -> ChunkSizes {
+        ChunkSizes::NATIVE
     }
 
     fn may_repeat(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::{Greedy, Lanes, Log, Sink};
 use crate::error::Result;
-use crate::run::{Chunk, Grain, Watch};
+use crate::run::{Chunk, ChunkSizes, Interrupts};
 
 /// What a job asks of a source.
 #[derive(Clone, Copy)]
@@ -15,9 +15,15 @@ pub struct Request<'a> {
 
 pub trait Source: Sync {
     /// Gives `sink` the episodes of a chunk, and counts their steps.
-    fn play(&self, request: Request, lanes: &mut Lanes, sink: &mut dyn Sink, watch: &mut Watch) -> Result<u64>;
+    fn play(
+        &self,
+        request: Request,
+        lanes: &mut Lanes,
+        sink: &mut dyn Sink,
+        interrupts: &mut Interrupts,
+    ) -> Result<u64>;
 
-    fn grain(&self) -> Grain;
+    fn chunk_sizes(&self) -> ChunkSizes;
 
     /// Whether an episode can visit a state twice.
     fn may_repeat(&self) -> bool {

@@ -93,13 +93,13 @@ impl Ratios<'_> {
 
 /// Where the columns that a recursion reads come from.
 #[derive(Clone, Copy, Default)]
-pub struct Weighting<'a> {
+pub struct InputColumns<'a> {
     pub ratios: Option<Ratios<'a>>,
     /// q and v.
     pub value_model: Option<[Column<'a>; 2]>,
 }
 
-/// The columns of some steps. Those that the weighting lacks are empty.
+/// The columns of some steps. Those that the [`InputColumns`] lack are empty.
 #[derive(Clone, Copy, Default)]
 pub struct Inputs<'a> {
     pub ratio: &'a [f64],
@@ -109,7 +109,7 @@ pub struct Inputs<'a> {
 
 pub type InputBuffers = [Vec<f64>; 5];
 
-impl<'a> Weighting<'a> {
+impl<'a> InputColumns<'a> {
     #[inline(always)]
     pub fn read(self, rows: &Rows<impl Pairs>, buffers: &'a mut InputBuffers) -> Result<Inputs<'a>> {
         let ([targets, behaviors, ratios, qs, vs], mut inputs) = (buffers, Inputs::default());

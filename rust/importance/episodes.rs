@@ -5,9 +5,9 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::pass::{Episode, Steps, Visitor, WIDTH, Weighing};
+use super::pass::{Episode, LogPass, Steps, Visitor, WIDTH};
 use super::totals::Sums;
-use super::{DiscountAware, Inputs, Recursion, Signal, Totals, Wide};
+use super::{DiscountAware, Inputs, Recursion, Signal, StepTotals, Wide};
 use crate::error::Result;
 use crate::generate::Step;
 use crate::memory;
@@ -36,12 +36,12 @@ impl Columns {
     }
 }
 
-impl Weighing<'_> {
+impl LogPass<'_> {
     /// The first pass, which also adds to `totals`. Gives the mantissa and scale of the whole weight, the
     /// return and Σ_t W_t γᵗ R_{t+1}; and with a value model, v(S₀) and Σ_t W_t times the residual.
-    pub fn terms(&self, totals: &mut Totals, poller: &mut Poller) -> Result<Vec<f64>> {
-        let mut all = Columns::new(if self.weighting.value_model.is_some() { 6 } else { 4 }, self.log.len())?;
-        self.pass(poller, &First, |mut part| {
+    pub fn terms(&self, totals: &mut StepTotals, poller: &mut Poller) -> Result<Vec<f64>> {
+        let mut all = Columns::new(if self.input_columns.value_model.is_some() { 6 } else { 4 }, self.log.len())?;
+        self.pass(poller, &TermsVisitor, |mut part| {
             for (t, running) in part.totals.running.iter_mut().enumerate() {
                 running.merge(Sums::new(part.unscaled[t / WIDTH].0.map(|sums| sums[t % WIDTH]), 0.0));
             }
@@ -55,26 +55,33 @@ impl Weighing<'_> {
     /// The mantissa and scale of the weight D₀, and the value N₀ / D₀, of the discounting-aware recursion.
     pub fn discount_aware(&self, poller: &mut Poller) -> Result<Vec<f64>> {
         let mut all = Columns::new(3, self.log.len())?;
-        self.pass(poller, &Aware, |terms| all.extend(&terms))?;
+        self.pass(poller, &DiscountAwareVisitor, |terms| all.extend(&terms))?;
         Ok(all.numbers)
     }
 
     /// The second pass: each episode's influence on Σ_{t < horizon} ΣW_t x_t / ΣW_t, by the delta method.
-    pub fn influence(&self, totals: &Totals, signal: Signal, horizon: usize, poller: &mut Poller) -> Result<Vec<f64>> {
+    pub fn influence(
+        &self,
+        totals: &StepTotals,
+        signal: Signal,
+        horizon: usize,
+        poller: &mut Poller,
+    ) -> Result<Vec<f64>> {
         let normalisers = Normalisers::new(totals, signal, horizon);
         let mut later = vec![Wide::ZERO; normalisers.means.len() + 1];
         (0..later.len() - 1)
             .rev()
             .for_each(|t| later[t] = later[t + 1] + normalisers.inverses[t] * normalisers.means[t]);
         let mut all = memory::room(self.log.len())?;
-        self.reading(signal).pass(poller, &Influence { normalisers, later }, |more| memory::append(&mut all, &more))?;
+        self.reading(signal)
+            .pass(poller, &InfluenceVisitor { normalisers, later }, |more| memory::append(&mut all, &more))?;
         Ok(all)
     }
 
     /// What a bootstrap of that sum resamples. For each episode: v(S₀), and then for each step its
     /// share w_t of the weight, w_t x_t, and w_t again if the step is the last.
     /// Gives the records end to end, and their offsets.
-    pub fn records(&self, totals: &Totals, signal: Signal, poller: &mut Poller) -> Result<(Vec<f64>, Vec<i64>)> {
+    pub fn records(&self, totals: &StepTotals, signal: Signal, poller: &mut Poller) -> Result<(Vec<f64>, Vec<i64>)> {
         let mut all = memory::room(self.log.len() + 3 * self.log.reward.len())?;
         self.reading(signal)
             .pass(poller, &Normalisers::new(totals, signal, usize::MAX), |more| memory::append(&mut all, &more))?;
@@ -85,9 +92,9 @@ impl Weighing<'_> {
 
     /// Without a value model, the residual is the reward.
     fn reading(&self, signal: Signal) -> Self {
-        let mut weighing = *self;
-        weighing.weighting.value_model.take_if(|_| matches!(signal, Signal::Reward));
-        weighing
+        let mut pass = *self;
+        pass.input_columns.value_model.take_if(|_| matches!(signal, Signal::Reward));
+        pass
     }
 }
 
@@ -99,19 +106,19 @@ fn total<S: Simd>(numbers: f64x8<S>) -> f64 {
     two[0] + two[1]
 }
 
-struct First;
+struct TermsVisitor;
 
 #[derive(Default)]
-struct FirstPart {
+struct TermsPart {
     terms: Vec<[f64; 6]>,
-    totals: Totals,
+    totals: StepTotals,
     /// The running [`Sums`] of weights that need no scale, in a form that adds as vectors.
     unscaled: Vec<Unscaled>,
     /// Likewise, the largest weights that a ratio was applied to.
     heaviest: [f64; WIDTH],
 }
 
-impl FirstPart {
+impl TermsPart {
     #[inline(always)]
     fn reach(&mut self, steps: usize) {
         if self.totals.running.len() < steps {
@@ -125,13 +132,13 @@ impl FirstPart {
 #[repr(align(64))]
 struct Unscaled([[f64; WIDTH]; 4]);
 
-impl Visitor for First {
-    type Part = FirstPart;
+impl Visitor for TermsVisitor {
+    type Part = TermsPart;
 
     #[inline(always)]
-    fn visit<S: Simd>(&self, part: &mut FirstPart, episode: Episode<S>) {
+    fn visit<S: Simd>(&self, part: &mut TermsPart, episode: Episode<S>) {
         part.reach(episode.len);
-        let (FirstPart { terms, totals, unscaled, heaviest }, Episode { simd, len, .. }) = (part, episode);
+        let (TermsPart { terms, totals, unscaled, heaviest }, Episode { simd, len, .. }) = (part, episode);
         let (mut own, mut most) = ([f64x8::splat(simd, 0.0); 3], episode.vector(heaviest, 0));
         episode.walk(
             #[inline(always)]
@@ -156,7 +163,7 @@ impl Visitor for First {
     }
 
     #[inline(always)]
-    fn visit_singles<S: Simd>(&self, part: &mut FirstPart, all: Episode<S>, values: &[f64]) -> bool {
+    fn visit_singles<S: Simd>(&self, part: &mut TermsPart, all: Episode<S>, values: &[f64]) -> bool {
         let (Episode { len, mantissas, rewards, residuals, .. }, mut sums) = (all, [f64x8::splat(all.simd, 0.0); 4]);
         for t in (0..len).step_by(WIDTH) {
             let weights = all.vector(mantissas, t) * all.ones(len - t);
@@ -187,9 +194,9 @@ fn add_scaled(running: &mut [Sums], sums: [[f64; WIDTH]; 4], scale: f64) -> [[f6
     floats
 }
 
-struct Aware;
+struct DiscountAwareVisitor;
 
-impl Visitor for Aware {
+impl Visitor for DiscountAwareVisitor {
     type Part = Vec<[f64; 3]>;
 
     #[inline(always)]
@@ -204,13 +211,13 @@ impl Visitor for Aware {
     }
 }
 
-struct Influence {
+struct InfluenceVisitor {
     normalisers: Normalisers,
     /// From each step on, Σ mean / ΣW: an episode that has ended goes on diluting the later means.
     later: Vec<Wide>,
 }
 
-impl Visitor for Influence {
+impl Visitor for InfluenceVisitor {
     type Part = Vec<f64>;
 
     #[inline(always)]
@@ -266,7 +273,7 @@ struct Normalisers {
 }
 
 impl Normalisers {
-    fn new(totals: &Totals, signal: Signal, horizon: usize) -> Self {
+    fn new(totals: &StepTotals, signal: Signal, horizon: usize) -> Self {
         let steps = totals.by_step();
         let normaliser = |t: usize| match steps.get(t).filter(|sums| t < horizon && sums.weight().mantissa > 0.0) {
             Some(sums) => (Wide::new(1.0 / sums.weight().mantissa, 0.0 - sums.weight().scale), sums.mean(signal)),
@@ -308,7 +315,7 @@ pub fn discounted_sums(offsets: &[i64], terms: &[f64], factor: f64) -> Result<Ve
 mod tests {
     use super::*;
     use crate::generate::Log;
-    use crate::importance::{Column, Ratios, Weighting};
+    use crate::importance::{Column, InputColumns, Ratios};
     use crate::run::Host;
     use crate::simd::same_at_every_level;
 
@@ -334,12 +341,16 @@ mod tests {
             n_actions: 1,
         };
         let ratios = Some(Ratios { target: column, behavior: Some(Column::Constant(1.0)), clip: 2.2 });
-        let weighing =
-            Weighing { log, weighting: Weighting { ratios, value_model: Some([column; 2]) }, gamma: 0.99, threads: 1 };
+        let pass = LogPass {
+            log,
+            input_columns: InputColumns { ratios, value_model: Some([column; 2]) },
+            gamma: 0.99,
+            threads: 1,
+        };
         same_at_every_level(|| {
-            let (mut totals, poller) = (Totals::default(), &mut Poller::new(&Idle));
-            let terms = weighing.terms(&mut totals, poller).unwrap();
-            (terms, weighing.influence(&totals, Signal::Residual, usize::MAX, poller).unwrap())
+            let (mut totals, poller) = (StepTotals::default(), &mut Poller::new(&Idle));
+            let terms = pass.terms(&mut totals, poller).unwrap();
+            (terms, pass.influence(&totals, Signal::Residual, usize::MAX, poller).unwrap())
         });
     }
 }

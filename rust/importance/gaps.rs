@@ -10,13 +10,13 @@ use crate::ratio::importance_ratio;
 const CERTAIN: [f64; 2] = [1.0 - 1e-12, 1.0 - 1e-6];
 
 /// The target's probability, at one step, of an action that the behaviour policy never takes.
-pub struct Gaps<'a> {
+pub struct SupportGaps<'a> {
     pub by_state: &'a [f64],
     /// The states in which a logged probability of 1 shows that all other actions are such.
     pub heeds_certainty: &'a [bool],
 }
 
-impl Gaps<'_> {
+impl SupportGaps<'_> {
     /// For each row, an estimate of the probability of coming to such an action: M_t = gap_t + ρ_t M_{t+1}.
     pub fn onward(&self, log: &Log, Ratios { target, behavior, .. }: Ratios) -> Result<Vec<f64>> {
         let mut sums = memory::zeros(log.reward.len())?;

@@ -8,10 +8,10 @@ mod recursion;
 mod totals;
 mod wide;
 
-pub use column::{Column, InputBuffers, Inputs, Ratios, Weighting};
+pub use column::{Column, InputBuffers, InputColumns, Inputs, Ratios};
 pub use episodes::discounted_sums;
-pub use gaps::Gaps;
-pub use pass::Weighing;
-pub use recursion::{DiscountAware, Ordinary, OrdinaryVisit, PerDecision, Recursion, Return, Visit, Weighted};
-pub use totals::{Signal, Totals};
+pub use gaps::SupportGaps;
+pub use pass::LogPass;
+pub use recursion::{DiscountAware, Ordinary, OrdinaryVisit, PerDecision, PerTrajectory, Recursion, Return, Visit};
+pub use totals::{Signal, StepTotals};
 pub use wide::Wide;

@@ -8,11 +8,11 @@ use std::ops::Range;
 use fearless_simd::{dispatch, f64x8, prelude::*};
 
 use super::wide::is_in_range;
-use super::{Column, InputBuffers, Ratios, Weighting, Wide};
+use super::{Column, InputBuffers, InputColumns, Ratios, Wide};
 use crate::error::Result;
 use crate::generate::Log;
 use crate::memory;
-use crate::run::{Crew, Poller, Watch, in_order};
+use crate::run::{Interrupts, Poller, ThreadPool, in_order};
 use crate::simd::level;
 
 const CHUNK_STEPS: usize = 1 << 16;
@@ -22,10 +22,11 @@ const CHUNK_EPISODES: usize = 1 << 13;
 const BLOCK_STEPS: usize = 512;
 pub(super) const WIDTH: usize = 8;
 
+/// A log with its ratios, and how to go through it.
 #[derive(Clone, Copy)]
-pub struct Weighing<'a> {
+pub struct LogPass<'a> {
     pub log: Log<'a>,
-    pub weighting: Weighting<'a>,
+    pub input_columns: InputColumns<'a>,
     pub gamma: f64,
     pub threads: usize,
 }
@@ -156,7 +157,7 @@ struct Scratch {
     discounts: Vec<f64>,
 }
 
-impl Weighing<'_> {
+impl LogPass<'_> {
     /// Shows `visitor` each episode, and `merge` the parts in order.
     pub(super) fn pass<V: Visitor>(
         &self,
@@ -166,16 +167,16 @@ impl Weighing<'_> {
     ) -> Result<()> {
         let steps = CHUNK_STEPS.min(CHUNK_EPISODES * self.log.reward.len().div_ceil(self.log.len().max(1)));
         let chunks: Vec<Range<usize>> = self.log.runs(0..self.log.len(), steps).collect();
-        let work = |scratch: &mut Scratch, chunk: u64, watch: &mut Watch| {
+        let work = |scratch: &mut Scratch, chunk: u64, interrupts: &mut Interrupts| {
             let mut part = V::Part::default();
             for episodes in self.log.runs(chunks[chunk as usize].clone(), BLOCK_STEPS) {
-                watch.check_flag()?;
+                interrupts.check_flag()?;
                 dispatch!(level(), simd => self.read(simd, episodes, scratch, visitor, &mut part))?;
             }
             Ok(part)
         };
         let (mut scratches, done) = (vec![Scratch::default(); self.threads.min(chunks.len())], poller.done);
-        in_order(chunks.len() as u64, &mut scratches, &mut Crew::default(), poller, work, |part| {
+        in_order(chunks.len() as u64, &mut scratches, &mut ThreadPool::default(), poller, work, |part| {
             merge(part).map(|()| done)
         })
     }
@@ -201,7 +202,7 @@ impl Weighing<'_> {
         let (rows, one, gamma) = (self.log.rows(episodes.clone()), Column::Constant(1.0), self.gamma);
         let (offsets, len) = (&self.log.offsets[episodes.start..=episodes.end], rows.pairs.len());
         let ratios = memory::scratch(ratios, len + WIDTH)?;
-        let probabilities = self.weighting.ratios.unwrap_or(Ratios { target: one, behavior: None, clip: 1.0 });
+        let probabilities = self.input_columns.ratios.unwrap_or(Ratios { target: one, behavior: None, clip: 1.0 });
         let [target, behavior] = probabilities.fill(&rows, [targets, behaviors], ratios)?;
         let mantissas = memory::scratch(mantissas, len + WIDTH)?;
         multiply(offsets, ratios, mantissas);
@@ -216,7 +217,7 @@ impl Weighing<'_> {
             reward = rewards;
         }
         let (mut q, mut v, mut residual) = (&[][..], &[][..], reward);
-        if let Some(model) = self.weighting.value_model {
+        if let Some(model) = self.input_columns.value_model {
             (q, v) = (model[0].read(&rows, qs)?, model[1].read(&rows, vs)?);
             let residuals = memory::scratch(residuals, len + WIDTH)?;
             for (((residual, reward), q), next) in residuals.iter_mut().zip(reward).zip(q).zip(&v[1..]) {

@@ -63,19 +63,19 @@ impl Recursion for Return {
 
 /// The weight D_t = ρ_t D_{t+1}, on the value G_t.
 #[derive(Clone, Copy)]
-pub struct Weighted {
+pub struct PerTrajectory {
     returns: Return,
     weight: Wide,
     action_given: bool,
 }
 
-impl Weighted {
+impl PerTrajectory {
     pub fn new(gamma: f64, action_given: bool) -> Self {
         Self { returns: Return::new(gamma), weight: Wide::ONE, action_given }
     }
 }
 
-impl Recursion for Weighted {
+impl Recursion for PerTrajectory {
     type Term = Visit;
 
     #[inline(always)]
@@ -138,14 +138,14 @@ impl<R: Recursion<Term = Visit>> Recursion for Ordinary<R> {
 /// A baseline c adds c (1 − D_t), as in [`Ordinary`].
 #[derive(Clone, Copy)]
 pub struct PerDecision {
-    weighted: Weighted,
+    weighted: PerTrajectory,
     value: Wide,
     baseline: f64,
 }
 
 impl PerDecision {
     pub fn new(gamma: f64, action_given: bool, baseline: f64) -> Self {
-        Self { weighted: Weighted::new(gamma, action_given), value: Wide::ZERO, baseline }
+        Self { weighted: PerTrajectory::new(gamma, action_given), value: Wide::ZERO, baseline }
     }
 }
 

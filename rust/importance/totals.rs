@@ -58,7 +58,7 @@ impl Sums {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Totals {
+pub struct StepTotals {
     /// Over the episodes that take step t.
     pub(super) running: Vec<Sums>,
     /// Over those whose last step is t.
@@ -67,7 +67,7 @@ pub struct Totals {
     pub heaviest: f64,
 }
 
-impl Totals {
+impl StepTotals {
     pub(super) fn reach(&mut self, steps: usize) {
         if self.running.len() < steps {
             self.running.resize(steps, Sums::default());
@@ -94,7 +94,7 @@ impl Totals {
         self.running.iter().zip(&self.ended).map(with_those_over).collect()
     }
 
-    /// The length of the longest of a bootstrap's [records](super::Weighing::records).
+    /// The length of the longest of a bootstrap's [records](super::LogPass::records).
     pub fn record_width(&self) -> usize {
         1 + 3 * self.running.len()
     }

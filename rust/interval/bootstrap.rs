@@ -10,7 +10,7 @@ use rand_distr::{Binomial, Distribution};
 
 use crate::error::Result;
 use crate::random::{Draws, GROUP, Stream};
-use crate::run::{Crew, Poller, Watch, in_order};
+use crate::run::{Interrupts, Poller, ThreadPool, in_order};
 use crate::simd::vectorised;
 
 const BLOCK: usize = 1024;
@@ -39,17 +39,17 @@ pub fn resampled_sums(
 ) -> Result<()> {
     let n = records.offsets.map_or(records.numbers.len() / records.width, |offsets| offsets.len() - 1);
     let tasks: Vec<&[i64]> = sizes.chunks(RESAMPLES_A_TASK).collect();
-    let work = |(): &mut (), task: u64, watch: &mut Watch| {
+    let work = |(): &mut (), task: u64, interrupts: &mut Interrupts| {
         let (mut stream, mut draws) = (Stream::new(seed, 2 * task), Draws::new(Stream::new(seed, 2 * task + 1)));
-        let mut owed = tasks[task as usize].to_vec();
-        let (mut totals, mut words) = (vec![0.0; owed.len() * records.width], [0; DRAWS_A_FILL / 4 + GROUP]);
+        let mut remaining = tasks[task as usize].to_vec();
+        let (mut totals, mut words) = (vec![0.0; remaining.len() * records.width], [0; DRAWS_A_FILL / 4 + GROUP]);
         let mut first = 0;
         while first < n {
             let size = BLOCK.min(1 << (n - first).ilog2());
-            for (owed, total) in owed.iter_mut().zip(totals.chunks_mut(records.width)) {
-                let share = Binomial::new(*owed as u64, size as f64 / (n - first) as f64);
+            for (remaining, total) in remaining.iter_mut().zip(totals.chunks_mut(records.width)) {
+                let share = Binomial::new(*remaining as u64, size as f64 / (n - first) as f64);
                 let mut count = share.map_or(0, |share| share.sample(&mut draws)) as usize;
-                *owed -= count as i64;
+                *remaining -= count as i64;
                 while count > 0 {
                     let taken = count.min(DRAWS_A_FILL);
                     let picks = &bytemuck::cast_slice(stream.words(&mut words, taken.div_ceil(4)))[..taken];
@@ -58,7 +58,7 @@ pub fn resampled_sums(
                 }
             }
             first += size;
-            watch.check()?;
+            interrupts.check()?;
         }
         Ok(totals)
     };
@@ -67,7 +67,14 @@ pub fn resampled_sums(
         *done += (totals.len() / records.width) as u64;
         Ok(*done)
     };
-    in_order(tasks.len() as u64, &mut vec![(); threads.min(tasks.len())], &mut Crew::default(), poller, work, merge)
+    in_order(
+        tasks.len() as u64,
+        &mut vec![(); threads.min(tasks.len())],
+        &mut ThreadPool::default(),
+        poller,
+        work,
+        merge,
+    )
 }
 
 impl Records<'_> {

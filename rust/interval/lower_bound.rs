@@ -3,14 +3,14 @@
 use crate::simd::vectorised;
 
 #[derive(Clone, Copy)]
-pub enum Bound {
+pub enum LowerBound {
     /// By empirical likelihood, with this quantile of χ²₁.
     Likelihood { chi_squared: f64 },
     /// By a test martingale, which errs with this probability over all sample sizes together.
     Betting { error: f64 },
 }
 
-impl Bound {
+impl LowerBound {
     pub fn lower(self, x: &[f64]) -> f64 {
         let (n, mean) = (x.len() as f64, sum(x, |x| x) / x.len() as f64);
         match self {
@@ -118,13 +118,14 @@ mod tests {
         let mut draws = Draws::new(Stream::new(0, 0));
         let x: Vec<f64> = (0..1000).map(|_| draws.normal().exp()).collect();
         same_at_every_level(|| {
-            [Bound::Likelihood { chi_squared: 3.84 }, Bound::Betting { error: 0.025 }].map(|bound| bound.lower(&x))
+            [LowerBound::Likelihood { chi_squared: 3.84 }, LowerBound::Betting { error: 0.025 }]
+                .map(|bound| bound.lower(&x))
         });
     }
 
     #[test]
     fn equal_numbers_leave_room_for_unseen_zeros() {
-        let bound = Bound::Likelihood { chi_squared: 4.0 }.lower(&[3.0; 50]);
+        let bound = LowerBound::Likelihood { chi_squared: 4.0 }.lower(&[3.0; 50]);
         assert!((bound - 3.0 * (-4.0f64 / 100.0).exp()).abs() < 1e-12);
     }
 }

@@ -6,6 +6,6 @@ mod spread;
 mod value;
 
 pub use bootstrap::{Records, resampled_sums};
-pub use lower_bound::Bound;
+pub use lower_bound::LowerBound;
 pub use spread::{Spread, spread};
 pub use value::Evidence;

@@ -1,6 +1,6 @@
 //! An interval for a policy's value that widens by itself where a log lacks weight.
 
-use super::Bound;
+use super::LowerBound;
 use super::lower_bound::sum;
 use crate::error::Result;
 use crate::memory;
@@ -20,7 +20,7 @@ impl Evidence<'_> {
     ///
     /// With d the distance of a return from one end of the range, W d cannot be negative, so its mean
     /// has a lower bound: weight that the log lacks counts as being at that end.
-    pub fn interval(&self, bound: Bound, paired: bool) -> Result<(f64, f64)> {
+    pub fn interval(&self, bound: LowerBound, paired: bool) -> Result<(f64, f64)> {
         let (low, high) = self.range;
         let mut buffer = memory::zeros(self.weights.len())?;
         let above = self.least_distance(bound, paired, |value| value - low, &mut buffer);
@@ -28,7 +28,13 @@ impl Evidence<'_> {
         Ok(if paired { (above, -below) } else { (low + above, high - below) })
     }
 
-    fn least_distance(&self, bound: Bound, paired: bool, distance: impl Fn(f64) -> f64, buffer: &mut [f64]) -> f64 {
+    fn least_distance(
+        &self,
+        bound: LowerBound,
+        paired: bool,
+        distance: impl Fn(f64) -> f64,
+        buffer: &mut [f64],
+    ) -> f64 {
         let (n, span) = (self.weights.len() as f64, self.range.1 - self.range.0);
         let mean_weight = sum(self.weights, |weight| weight) / n;
         let (pairing, floor) = if paired { (1.0, span) } else { (0.0, 0.0) };
@@ -44,7 +50,7 @@ impl Evidence<'_> {
         let centre =
             (sum(buffer, |x| x) / n - floor + pairing * sum(self.returns, &distance) / n) / (mean_weight * shrink);
         let floor = floor + centre * self.weight_bound;
-        if !(floor.is_finite() && matches!(bound, Bound::Likelihood { .. })) {
+        if !(floor.is_finite() && matches!(bound, LowerBound::Likelihood { .. })) {
             return plain;
         }
         buffer

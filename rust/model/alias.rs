@@ -69,12 +69,12 @@ pub struct AliasView<'a, T> {
 
 /// The first half of a draw: a slot, and a fraction to choose its side by.
 #[derive(Clone, Copy)]
-pub struct Aim<'a, T> {
+pub struct PendingDraw<'a, T> {
     slot: &'a Slot<T>,
     fraction: u64,
 }
 
-impl<T: Copy> Aim<'_, T> {
+impl<T: Copy> PendingDraw<'_, T> {
     #[inline(always)]
     pub fn prefetched(self) -> Self {
         memory::prefetch(self.slot);
@@ -90,15 +90,15 @@ impl<T: Copy> Aim<'_, T> {
 impl<'a, T: Copy> AliasView<'a, T> {
     #[inline(always)]
     pub fn draw(self, row: u32, word: u64) -> T {
-        self.aim(row, word).read()
+        self.begin_draw(row, word).read()
     }
 
     #[inline(always)]
-    pub fn aim(self, row: u32, word: u64) -> Aim<'a, T> {
+    pub fn begin_draw(self, row: u32, word: u64) -> PendingDraw<'a, T> {
         let span = self.rows[row as usize];
         let (offset, fraction) = split(word, span.len.into());
         // SAFETY: a span lies within the slots, or is empty and at slot 0, which `view` has seen to exist.
-        Aim { slot: unsafe { self.slots.get_unchecked(span.first as usize + offset) }, fraction }
+        PendingDraw { slot: unsafe { self.slots.get_unchecked(span.first as usize + offset) }, fraction }
     }
 
     #[inline(always)]

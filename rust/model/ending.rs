@@ -74,14 +74,14 @@ pub fn ending_actions(model: &Model, regret: &[f64]) -> Result<Vec<Option<usize>
     loop {
         let mut chosen = vec![None; model.n_states];
         let ending = region.pairs.iter().filter(|&&pair| usable[pair as usize] && model.can_end(pair as usize));
-        let mut offers = Offers { regret, ..Offers::default() };
-        ending.for_each(|&pair| offers.push(pair));
-        while let Some(pair) = offers.pop() {
+        let mut candidates = Candidates { regret, ..Candidates::default() };
+        ending.for_each(|&pair| candidates.push(pair));
+        while let Some(pair) = candidates.pop() {
             let state = region.owner(pair);
             if chosen[state].is_none() {
                 chosen[state] = Some(pair as usize % model.n_actions);
                 let open = |&&pair: &&u32| usable[pair as usize] && chosen[region.owner(pair)].is_none();
-                predecessors.of(state).iter().filter(open).for_each(|&pair| offers.push(pair));
+                predecessors.of(state).iter().filter(open).for_each(|&pair| candidates.push(pair));
             }
         }
         // Rule out the pairs that risk a state with no way out. That can leave more such states.
@@ -116,14 +116,14 @@ fn cheapest_actions(model: &Model, regret: &[f64]) -> Option<Vec<Option<usize>>>
 
 /// Pairs, cheapest first. Among equals the earliest comes first, as it is the nearest to an end.
 #[derive(Default)]
-struct Offers<'a> {
+struct Candidates<'a> {
     regret: &'a [f64],
     free: VecDeque<u32>,
     costly: BinaryHeap<Reverse<(u64, u32, u32)>>,
     made: u32,
 }
 
-impl Offers<'_> {
+impl Candidates<'_> {
     fn push(&mut self, pair: u32) {
         self.made += 1;
         match self.regret[pair as usize].abs().to_bits() {

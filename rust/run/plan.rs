@@ -20,14 +20,14 @@ impl Counts {
     }
 
     /// The mean length of an episode.
-    pub fn pace(self) -> f64 {
+    pub fn mean_length(self) -> f64 {
         self.steps.max(1) as f64 / self.episodes.max(1) as f64
     }
 }
 
 /// The sizes of chunk that suit a job.
 #[derive(Clone, Copy)]
-pub struct Grain {
+pub struct ChunkSizes {
     /// The episodes in a first chunk, which shows how long episodes are. Later chunks are no smaller.
     pub pilot: u64,
     /// Smaller chunks would not repay their overhead.
@@ -35,12 +35,12 @@ pub struct Grain {
     /// Larger chunks would hold up progress, or memory.
     pub max_steps: u64,
     /// The number of chunks to aim for between those limits.
-    pub shares: u64,
+    pub target_chunks: u64,
 }
 
-impl Grain {
+impl ChunkSizes {
     /// For steps that take nanoseconds.
-    pub const NATIVE: Self = Self { pilot: 32, min_steps: 1 << 15, max_steps: 1 << 21, shares: 48 };
+    pub const NATIVE: Self = Self { pilot: 32, min_steps: 1 << 15, max_steps: 1 << 21, target_chunks: 48 };
 }
 
 /// Some episodes, cut into chunks of `size`.
@@ -51,7 +51,7 @@ pub struct Plan {
     pub first_episode: u64,
     pub episodes: u64,
     pub size: u64,
-    pub pace: f64,
+    pub mean_length: f64,
 }
 
 impl Plan {
@@ -59,15 +59,15 @@ impl Plan {
         seed: u64,
         first_chunk: u64,
         episodes: std::ops::Range<u64>,
-        pace: f64,
-        grain: impl Fn(f64) -> Grain,
+        mean_length: f64,
+        sizes: impl Fn(f64) -> ChunkSizes,
     ) -> Self {
         let (first_episode, episodes) = (episodes.start, episodes.end - episodes.start);
-        let grain = grain(episodes as f64 * pace);
-        let fitting = |steps: u64| (steps as f64 / pace).ceil() as u64;
-        let size = (episodes / grain.shares).max(fitting(grain.min_steps)).min(fitting(grain.max_steps));
-        let chunks = ((episodes / size.max(grain.pilot)) & !1).max(1); // an odd one out would run alone
-        Self { seed, first_chunk, first_episode, episodes, size: episodes.div_ceil(chunks).max(1), pace }
+        let sizes = sizes(episodes as f64 * mean_length);
+        let fitting = |steps: u64| (steps as f64 / mean_length).ceil() as u64;
+        let size = (episodes / sizes.target_chunks).max(fitting(sizes.min_steps)).min(fitting(sizes.max_steps));
+        let chunks = ((episodes / size.max(sizes.pilot)) & !1).max(1); // an odd one out would run alone
+        Self { seed, first_chunk, first_episode, episodes, size: episodes.div_ceil(chunks).max(1), mean_length }
     }
 
     pub fn chunks(&self) -> u64 {
@@ -81,7 +81,7 @@ impl Plan {
             index: self.first_chunk + number,
             first_episode: self.first_episode + before,
             episodes: self.size.min(self.episodes - before),
-            planned_steps: self.episodes as f64 * self.pace,
+            planned_steps: self.episodes as f64 * self.mean_length,
         }
     }
 }
@@ -98,14 +98,14 @@ pub struct Chunk {
 }
 
 /// What a chunk draws random numbers for. Each use has a stream of its own.
-pub enum Use {
+pub enum Purpose {
     Play,
     Simulator,
     Shuffle,
 }
 
 impl Chunk {
-    pub fn stream(&self, purpose: Use) -> Stream {
+    pub fn stream(&self, purpose: Purpose) -> Stream {
         Stream::new(self.seed, self.index << 2 | purpose as u64)
     }
 

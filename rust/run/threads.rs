@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
-use super::crew::{Crew, lock, soon};
-use super::watch::{POLL_INTERVAL, Poller, Watch};
+use super::host::{Interrupts, POLL_INTERVAL, Poller};
+use super::pool::{ThreadPool, lock, spin_for};
 use crate::error::{Error, Result};
 
 /// Runs tasks `0..count`, on one thread for each of `scratches`, and passes their results to `merge`
@@ -18,18 +18,18 @@ use crate::error::{Error, Result};
 pub fn in_order<S: Send, T: Send>(
     count: u64,
     scratches: &mut [S],
-    crew: &mut Crew,
+    pool: &mut ThreadPool,
     poller: &mut Poller,
-    work: impl Fn(&mut S, u64, &mut Watch) -> Result<T> + Sync,
+    work: impl Fn(&mut S, u64, &mut Interrupts) -> Result<T> + Sync,
     mut merge: impl FnMut(T) -> Result<u64>,
 ) -> Result<()> {
     let Some((own, others)) = scratches.split_first_mut() else { return Ok(()) };
     if others.is_empty() {
-        let mut watch = Watch { stop: &AtomicBool::new(false), poller: Some(poller) };
+        let mut interrupts = Interrupts { stop: &AtomicBool::new(false), poller: Some(poller) };
         return (0..count).try_for_each(|task| {
-            watch.check()?;
-            let done = merge(work(own, task, &mut watch)?)?;
-            watch.report(done);
+            interrupts.check()?;
+            let done = merge(work(own, task, &mut interrupts)?)?;
+            interrupts.report(done);
             Ok(())
         });
     }
@@ -37,15 +37,23 @@ pub fn in_order<S: Send, T: Send>(
         count,
         lead: 8 * others.len() as u64,
         next: AtomicU64::new(0),
-        news: AtomicU64::new(0),
+        version: AtomicU64::new(0),
         stop: AtomicBool::new(false),
         state: Mutex::new(State { merged: 0, waiting: BTreeMap::new(), error: None }),
         changed: Condvar::new(),
     };
-    crew.share(
+    pool.share(
         others.iter_mut(),
-        |scratch| queue.attend(None, |watch| queue.help(watch, |task, watch| work(scratch, task, watch))),
-        || queue.attend(Some(poller), |watch| queue.direct(watch, |task, watch| work(own, task, watch), merge)),
+        |scratch| {
+            queue.run_part(None, |interrupts| {
+                queue.work_only(interrupts, |task, interrupts| work(scratch, task, interrupts))
+            })
+        },
+        || {
+            queue.run_part(Some(poller), |interrupts| {
+                queue.work_and_merge(interrupts, |task, interrupts| work(own, task, interrupts), merge)
+            })
+        },
     );
     queue.state.into_inner().unwrap_or_else(PoisonError::into_inner).error.map_or(Ok(()), Err)
 }
@@ -55,8 +63,8 @@ struct Queue<T> {
     /// How far tasks may run ahead of the merging, which bounds the results held.
     lead: u64,
     next: AtomicU64,
-    /// Counts the changes of `state`, so that a thread can look out for one without the lock.
-    news: AtomicU64,
+    /// Counts the changes of `state`, so that a thread can check for one without the lock.
+    version: AtomicU64,
     stop: AtomicBool,
     state: Mutex<State<T>>,
     changed: Condvar,
@@ -69,10 +77,10 @@ struct State<T> {
 }
 
 impl<T> Queue<T> {
-    /// Plays one thread's part. If that fails, the others stop.
-    fn attend(&self, poller: Option<&mut Poller>, part: impl FnOnce(&mut Watch) -> Result<()>) {
+    /// Runs one thread's part. If that fails, the others stop.
+    fn run_part(&self, poller: Option<&mut Poller>, part: impl FnOnce(&mut Interrupts) -> Result<()>) {
         let _stop_the_others = StopOnPanic(&self.stop);
-        match part(&mut Watch { stop: &self.stop, poller }) {
+        match part(&mut Interrupts { stop: &self.stop, poller }) {
             Ok(()) | Err(Error::Stopped) => (),
             Err(error) => self.change(|state| {
                 state.error.get_or_insert(error);
@@ -81,27 +89,31 @@ impl<T> Queue<T> {
         }
     }
 
-    fn help(&self, watch: &mut Watch, mut work: impl FnMut(u64, &mut Watch) -> Result<T>) -> Result<()> {
+    fn work_only(
+        &self,
+        interrupts: &mut Interrupts,
+        mut work: impl FnMut(u64, &mut Interrupts) -> Result<T>,
+    ) -> Result<()> {
         while let Some(task) = self.take_before(self.count) {
-            self.wait_for(watch, |state| (task <= state.merged + self.lead).then_some(()))?;
-            self.file(task, work(task, watch)?);
+            self.wait_for(interrupts, |state| (task <= state.merged + self.lead).then_some(()))?;
+            self.store(task, work(task, interrupts)?);
         }
         Ok(())
     }
 
-    fn direct(
+    fn work_and_merge(
         &self,
-        watch: &mut Watch,
-        mut work: impl FnMut(u64, &mut Watch) -> Result<T>,
+        interrupts: &mut Interrupts,
+        mut work: impl FnMut(u64, &mut Interrupts) -> Result<T>,
         mut merge: impl FnMut(T) -> Result<u64>,
     ) -> Result<()> {
         for turn in 0..self.count {
             while !lock(&self.state).waiting.contains_key(&turn) {
                 let Some(task) = self.take_before(self.count.min(turn + self.lead)) else { break };
-                self.file(task, work(task, watch)?);
+                self.store(task, work(task, interrupts)?);
             }
-            let done = merge(self.wait_for(watch, |state| state.waiting.remove(&turn))?)?;
-            watch.report(done);
+            let done = merge(self.wait_for(interrupts, |state| state.waiting.remove(&turn))?)?;
+            interrupts.report(done);
             self.change(|state| state.merged += 1);
         }
         Ok(())
@@ -111,28 +123,28 @@ impl<T> Queue<T> {
         self.next.fetch_update(Relaxed, Relaxed, |next| (next < end).then_some(next + 1)).ok()
     }
 
-    fn file(&self, task: u64, result: T) {
+    fn store(&self, task: u64, result: T) {
         self.change(|state| drop(state.waiting.insert(task, result)));
     }
 
     fn change(&self, change: impl FnOnce(&mut State<T>)) {
         let mut state = lock(&self.state);
         change(&mut state);
-        self.news.fetch_add(1, Relaxed);
+        self.version.fetch_add(1, Relaxed);
         drop(state);
         self.changed.notify_all();
     }
 
-    fn wait_for<R>(&self, watch: &mut Watch, mut find: impl FnMut(&mut State<T>) -> Option<R>) -> Result<R> {
+    fn wait_for<R>(&self, interrupts: &mut Interrupts, mut find: impl FnMut(&mut State<T>) -> Option<R>) -> Result<R> {
         loop {
-            watch.check()?;
-            let seen = self.news.load(Relaxed);
+            interrupts.check()?;
+            let seen = self.version.load(Relaxed);
             if let Some(found) = find(&mut lock(&self.state)) {
                 return Ok(found);
             }
-            let is_quiet = || self.news.load(Relaxed) == seen;
-            if soon(|| (!is_quiet()).then_some(())).is_none() {
-                drop(self.changed.wait_timeout_while(lock(&self.state), POLL_INTERVAL, |_| is_quiet()));
+            let is_unchanged = || self.version.load(Relaxed) == seen;
+            if spin_for(|| (!is_unchanged()).then_some(())).is_none() {
+                drop(self.changed.wait_timeout_while(lock(&self.state), POLL_INTERVAL, |_| is_unchanged()));
             }
         }
     }

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Point;
+use super::HistoryPoint;
 use super::walk::{walk_back, walk_each_back};
-use crate::accumulate::{Counting, Entries, Layout, Tally, VisitMoments, WeightedMoments};
+use crate::accumulate::{Accumulator, Counting, Entries, Layout, VisitMoments, WeightedMoments};
 use crate::error::Result;
 use crate::generate::{Block, Divisor, Greedy, Lanes, Log, Request, Source, Step};
-use crate::importance::{Column, Inputs, Return, Visit, Weighted};
+use crate::importance::{Column, Inputs, PerTrajectory, Return, Visit};
 use crate::memory;
-use crate::run::{Chunk, Counts, Grain, Job, Watch};
+use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job};
 
 const TAILS_AHEAD: usize = 16;
 
@@ -24,7 +24,7 @@ pub enum Method<'a> {
     OffPolicy { behavior: Column<'a> },
 }
 
-pub struct Trial<'a> {
+pub struct ControlJob<'a> {
     pub source: &'a dyn Source,
     pub method: Method<'a>,
     pub n_states: usize,
@@ -37,7 +37,7 @@ pub struct Trial<'a> {
 
 /// The policy that a batch plays and evaluates.
 #[derive(Serialize, Deserialize)]
-pub struct Frozen {
+pub struct FrozenPolicy {
     /// As in [`Greedy::pairs`].
     pub greedy: Vec<u32>,
     /// For each state, Q of the greedy action, and the mean Q of the allowed ones.
@@ -45,10 +45,11 @@ pub struct Frozen {
     pub epsilon: f64,
 }
 
+/// What one chunk gives the learner.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Findings {
+pub struct ChunkResult {
     pub entries: Entries,
-    pub point: Point,
+    pub point: HistoryPoint,
     /// In place of the entries, when the learner is to go step by step: each step, the behaviour
     /// policy's probability of it, and whether it counts as a visit.
     pub steps: (Vec<Step>, Vec<f64>, Vec<bool>),
@@ -57,15 +58,15 @@ pub struct Findings {
 #[derive(Default)]
 pub struct Scratch {
     lanes: Lanes,
-    first_visits: Tally<VisitMoments>,
-    weighted: Tally<WeightedMoments>,
+    first_visits: Accumulator<VisitMoments>,
+    weighted: Accumulator<WeightedMoments>,
     numbers: Vec<f64>,
     counted: Vec<bool>,
     visits: Vec<(usize, Visit)>,
 }
 
-impl Trial<'_> {
-    /// Whether the entries of this trial's findings hold [`WeightedMoments`], not [`VisitMoments`].
+impl ControlJob<'_> {
+    /// Whether the entries of this job's results hold [`WeightedMoments`], not [`VisitMoments`].
     pub fn is_weighted(&self) -> bool {
         self.every_visit || matches!(self.method, Method::OffPolicy { .. })
     }
@@ -81,11 +82,11 @@ impl Trial<'_> {
         &self,
         log: &Log,
         behavior: Column,
-        frozen: &Frozen,
+        frozen: &FrozenPolicy,
         episodes: Range<usize>,
         visits: &mut Vec<(usize, Visit)>,
-    ) -> Result<Point> {
-        let mut point = Point { episodes: episodes.len() as f64, ..Point::default() };
+    ) -> Result<HistoryPoint> {
+        let mut point = HistoryPoint { episodes: episodes.len() as f64, ..HistoryPoint::default() };
         visits.clear();
         for episode in episodes {
             let ahead = log.offsets[log.len().min(episode + TAILS_AHEAD)] as usize - 1;
@@ -110,58 +111,60 @@ impl Trial<'_> {
     }
 }
 
-impl Job for Trial<'_> {
+impl Job for ControlJob<'_> {
     type Scratch = Scratch;
-    type Batch = Frozen;
-    type Part = Findings;
+    type Batch = FrozenPolicy;
+    type Part = ChunkResult;
 
-    fn grain(&self, planned_steps: f64) -> Grain {
-        let grain = self.source.grain();
-        let laid_out = Layout::of(self.n_states * self.n_actions, planned_steps).grain(grain);
+    fn chunk_sizes(&self, planned_steps: f64) -> ChunkSizes {
+        let sizes = self.source.chunk_sizes();
+        let laid_out = Layout::of(self.n_states * self.n_actions, planned_steps).chunk_sizes(sizes);
         let min_steps = match self.tails() {
-            Some(_) => 16 * grain.min_steps, // few of which are read
+            Some(_) => 16 * sizes.min_steps, // few of which are read
             // A short batch is cut in two sooner than it would repay more chunks.
             None => {
-                let usual = laid_out.min_steps.min(grain.min_steps).div_ceil(2);
+                let usual = laid_out.min_steps.min(sizes.min_steps).div_ceil(2);
                 usual.min((0.45 * planned_steps) as u64).max(usual.div_ceil(4))
             }
         };
-        Grain { min_steps, shares: 24, ..laid_out }
+        ChunkSizes { min_steps, target_chunks: 24, ..laid_out }
     }
 
     fn work(
         &self,
-        frozen: &Frozen,
+        frozen: &FrozenPolicy,
         chunk: Chunk,
         scratch: &mut Scratch,
-        watch: &mut Watch,
-    ) -> Result<(Counts, Findings)> {
+        interrupts: &mut Interrupts,
+    ) -> Result<(Counts, ChunkResult)> {
         let Scratch { lanes, first_visits, weighted, numbers, counted, visits } = scratch;
         let (pairs, epsilon, by_pair) = (self.n_states * self.n_actions, frozen.epsilon, |row| row as usize);
         let layout = Layout::of(pairs, chunk.planned_steps);
         if self.is_weighted() { weighted.prepare(layout) } else { first_visits.prepare(layout) }?;
         let counting = Counting { every_visit: self.every_visit, may_repeat: self.source.may_repeat(), window: None };
-        let mut findings =
-            Findings { point: Point { episodes: chunk.episodes as f64, ..Point::default() }, ..Findings::default() };
+        let mut result = ChunkResult {
+            point: HistoryPoint { episodes: chunk.episodes as f64, ..HistoryPoint::default() },
+            ..ChunkResult::default()
+        };
 
         if let Some((log, behavior)) = self.tails() {
             let episodes = chunk.first_episode as usize..(chunk.first_episode + chunk.episodes) as usize;
-            findings.point = self.read_tails(log, behavior, frozen, episodes.clone(), visits)?;
+            result.point = self.read_tails(log, behavior, frozen, episodes.clone(), visits)?;
             weighted.table.add_all(visits.iter().copied())?;
-            findings.entries = weighted.table.drain()?;
-            return Ok((chunk.counts(log.rows(episodes).pairs.len() as u64), findings));
+            result.entries = weighted.table.drain()?;
+            return Ok((chunk.counts(log.rows(episodes).pairs.len() as u64), result));
         }
 
         let greedy = Greedy { pairs: &frozen.greedy, epsilon };
-        let mut sink = |mut block: Block, _: &mut Watch| {
+        let mut sink = |mut block: Block, _: &mut Interrupts| {
             let exploring = if matches!(self.method, Method::OnPolicy) { epsilon } else { 0.0 };
             let tail =
                 |state: usize| Ok((1.0 - exploring) * frozen.values[state][0] + exploring * frozen.values[state][1]);
-            findings.point.reward += total_reward(block.steps);
-            findings.point.cut += block.finish_cuts(self.gamma, tail)? as f64;
+            result.point.reward += total_reward(block.steps);
+            result.point.cut += block.finish_cuts(self.gamma, tail)? as f64;
             let steps = &*block.steps;
             let Method::OffPolicy { behavior } = self.method else {
-                findings.point.used += steps.len() as f64;
+                result.point.used += steps.len() as f64;
                 if !self.every_visit {
                     return first_visits.add(steps, Return::new(self.gamma), Inputs::default(), by_pair, counting);
                 }
@@ -169,7 +172,7 @@ impl Job for Trial<'_> {
                     ratio: Column::Constant(1.0).read(&block.rows(self.n_actions), numbers)?,
                     ..Inputs::default()
                 };
-                return weighted.add(steps, Weighted::new(self.gamma, true), inputs, by_pair, counting);
+                return weighted.add(steps, PerTrajectory::new(self.gamma, true), inputs, by_pair, counting);
             };
 
             let by_state = Divisor::new(self.n_actions);
@@ -180,15 +183,15 @@ impl Job for Trial<'_> {
             let counted = memory::scratch(counted, steps.len())?;
             match self.every_visit {
                 true => counted.fill(true),
-                false => weighted.marks.trace(pairs, steps, by_pair, |i, first, _| counted[i] = i == first)?,
+                false => weighted.visit_times.trace(pairs, steps, by_pair, |i, first, _| counted[i] = i == first)?,
             }
             if self.step_by_step {
-                findings.steps = (steps.to_vec(), (0..steps.len()).map(probability).collect(), counted.to_vec());
+                result.steps = (steps.to_vec(), (0..steps.len()).map(probability).collect(), counted.to_vec());
                 return Ok(());
             }
             visits.clear();
             memory::reserve(visits, steps.len())?;
-            findings.point.used += walk_each_back(steps, self.gamma, probability, |i, visit| {
+            result.point.used += walk_each_back(steps, self.gamma, probability, |i, visit| {
                 if counted[i] {
                     visits.push((steps[i].row as usize, visit));
                 }
@@ -197,9 +200,9 @@ impl Job for Trial<'_> {
             weighted.table.add_all(visits.iter().copied())
         };
         let greedy = (epsilon < 1.0).then_some(greedy);
-        let steps = self.source.play(Request { chunk, needs_actions: true, greedy }, lanes, &mut sink, watch)?;
-        findings.entries = if self.is_weighted() { weighted.table.drain() } else { first_visits.table.drain() }?;
-        Ok((chunk.counts(steps), findings))
+        let steps = self.source.play(Request { chunk, needs_actions: true, greedy }, lanes, &mut sink, interrupts)?;
+        result.entries = if self.is_weighted() { weighted.table.drain() } else { first_visits.table.drain() }?;
+        Ok((chunk.counts(steps), result))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Interruption. Only the calling thread can see signals: it polls, and the others read a flag.
+//! The caller's side of a run. Only the calling thread can see signals: it polls, and the others read a flag.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -12,13 +12,14 @@ pub trait Host {
     /// Hears how much has been done, and fails if the run should stop.
     fn poll(&self, done: u64) -> Result<()>;
 
-    /// Its own workers, if it has any.
-    fn farm(&self) -> Option<&dyn Farm> {
+    /// What sends chunks to its own workers, if it has any.
+    fn dispatcher(&self) -> Option<&dyn Dispatcher> {
         None
     }
 }
 
-pub trait Farm {
+/// Sends chunks to workers outside the engine, such as an executor's.
+pub trait Dispatcher {
     /// Has workers [`serve`](super::serve) the `chunks` of `order`, and hands over their results in sequence.
     fn run(&self, order: &[u8], chunks: u64, receive: &mut dyn FnMut(&[u8]) -> Result<u64>) -> Result<()>;
 }
@@ -45,12 +46,12 @@ impl<'a> Poller<'a> {
 }
 
 /// One thread's view of whether to go on.
-pub struct Watch<'a, 'host> {
+pub struct Interrupts<'a, 'host> {
     pub(super) stop: &'a AtomicBool,
     pub(super) poller: Option<&'a mut Poller<'host>>,
 }
 
-impl Watch<'_, '_> {
+impl Interrupts<'_, '_> {
     /// Call this every few microseconds of work: it costs a reading of the clock.
     pub fn check(&mut self) -> Result<()> {
         self.check_flag()?;

@@ -7,10 +7,16 @@ use crate::simd::vectorised;
 /// The least behaviour probability, which keeps ratios within the 2^±890 that a weight may be multiplied by.
 pub const MIN_PROBABILITY: f64 = 1e-250;
 
-/// ρ = min(π / b, `clip`).
+/// ρ = π / b.
 #[inline(always)]
-pub fn importance_ratio(target: f64, behavior: f64, clip: f64) -> f64 {
-    let ratio = target / behavior;
+pub fn importance_ratio(target: f64, behavior: f64) -> f64 {
+    target / behavior
+}
+
+/// min(ρ, `clip`).
+#[inline(always)]
+pub fn clipped_ratio(target: f64, behavior: f64, clip: f64) -> f64 {
+    let ratio = importance_ratio(target, behavior);
     if ratio < clip { ratio } else { clip }
 }
 
@@ -21,7 +27,7 @@ pub fn pair_ratios(target: &[f64], behavior: &[f64], clip: f64) -> Result<Vec<f6
         #[inline(always)]
         || {
             for ((slot, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
-                let ratio = importance_ratio(target, behavior.max(MIN_PROBABILITY), clip);
+                let ratio = clipped_ratio(target, behavior.max(MIN_PROBABILITY), clip);
                 *slot = if behavior > 0.0 { ratio } else { 0.0 };
             }
         },

@@ -77,12 +77,14 @@ impl Sensitivities<'_> {
         memory::reserve_entries(&mut by_move, self.by_move.len())?;
         let keys = self.move_pairs.iter().zip(self.move_states).map(|(&pair, &next)| move_key(pair as usize, next));
         by_move.extend(keys.zip(self.by_move.iter().copied()));
+        // One length leaves one bound to check.
+        let [means, by_reward, by_outcome] =
+            [self.mean_reward, self.by_reward, self.by_outcome].map(|it| &it[..self.mean_reward.len()]);
         effects.extend(Fold { first: 0, stride: 1 }.episodes(log).map(|(episode, rows)| {
             let known = rows.end - usize::from(log.truncated[episode] && log.last_state[episode] < 0);
             let of_step = |row| {
                 let pair = log.pair(row);
-                let (mean, by_reward, by_outcome) =
-                    (self.mean_reward[pair], self.by_reward[pair], self.by_outcome[pair]);
+                let (mean, by_reward, by_outcome) = (means[pair], by_reward[pair], by_outcome[pair]);
                 by_reward * (log.reward[row] - mean) + if row < known { by_outcome } else { 0.0 }
             };
             let of_moves: f64 = move_keys(log, episode, rows.clone()).filter_map(|key| by_move.get(&key)).sum();
@@ -92,12 +94,14 @@ impl Sensitivities<'_> {
     }
 }
 
+#[inline(always)]
 fn move_keys(log: &Log, episode: usize, rows: Range<usize>) -> impl Iterator<Item = u64> {
     let last = Some(log.last_state[episode]).filter(|&state| state >= 0 && log.truncated[episode]);
     let next_states = log.state[rows.clone()][1..].iter().copied().chain(last);
     rows.zip(next_states).map(|(row, next)| move_key(log.pair(row), next))
 }
 
+#[inline(always)]
 fn move_key(pair: usize, next_state: i32) -> u64 {
     (pair as u64) << 32 | next_state as u64
 }

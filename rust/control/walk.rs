@@ -24,7 +24,7 @@ pub fn walk_back(
         if !update(i, Visit::new(weight, value)) {
             return episode.end - i;
         }
-        weight = weight * importance_ratio(1.0, probability(i), f64::INFINITY);
+        weight = weight * importance_ratio(1.0, probability(i));
     }
     episode.len()
 }

@@ -53,8 +53,12 @@ impl Log<'_> {
 
     #[inline(always)]
     pub fn rows(&self, episodes: Range<usize>) -> Rows<impl Pairs> {
-        let (rows, n_actions) =
-            (self.offsets[episodes.start] as usize..self.offsets[episodes.end] as usize, self.n_actions);
+        self.rows_in(self.offsets[episodes.start] as usize..self.offsets[episodes.end] as usize)
+    }
+
+    #[inline(always)]
+    pub fn rows_in(&self, rows: Range<usize>) -> Rows<impl Pairs> {
+        let n_actions = self.n_actions;
         let pair = move |(&state, &action)| state as u32 * n_actions as u32 + action as u32;
         Rows {
             pairs: self.state[rows.clone()].iter().zip(&self.action[rows.clone()]).map(pair),

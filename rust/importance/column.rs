@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::generate::{Divisor, Log, Pairs, Rows};
 use crate::memory;
-use crate::ratio::importance_ratio;
+use crate::ratio::clipped_ratio;
 use crate::simd::vectorised;
 
 #[derive(Clone, Copy)]
@@ -60,9 +60,10 @@ impl Ratios<'_> {
     /// The ratio of each row of `log`.
     pub fn by_row(self, log: &Log) -> Result<Vec<f64>> {
         const BLOCK_STEPS: usize = 1024;
-        let (mut all, mut targets, mut behaviors) = (memory::zeros(log.reward.len())?, Vec::new(), Vec::new());
-        for episodes in log.runs(0..log.len(), BLOCK_STEPS) {
-            let rows = log.rows(episodes);
+        let (mut all, mut targets, mut behaviors) = (memory::room(log.reward.len())?, Vec::new(), Vec::new());
+        for first in (0..log.reward.len()).step_by(BLOCK_STEPS) {
+            let rows = log.rows_in(first..log.reward.len().min(first + BLOCK_STEPS));
+            all.resize(rows.first + rows.pairs.len(), 0.0);
             vectorised(
                 #[inline(always)]
                 || self.fill(&rows, [&mut targets, &mut behaviors], &mut all[rows.first..]).map(drop),
@@ -85,7 +86,7 @@ impl Ratios<'_> {
         let target = self.target.read(rows, targets)?;
         let behavior = self.behavior.unwrap_or(Column::Constant(1.0)).read(rows, behaviors)?;
         for ((ratio, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
-            *ratio = importance_ratio(target, behavior, self.clip);
+            *ratio = clipped_ratio(target, behavior, self.clip);
         }
         Ok([target, behavior])
     }
@@ -118,7 +119,7 @@ impl<'a> InputColumns<'a> {
             if let Some(behavior) = behavior {
                 let probabilities = inputs.ratio.iter().zip(behavior.read(rows, behaviors)?);
                 inputs.ratio =
-                    gather(ratios, probabilities.map(|(&target, &behavior)| importance_ratio(target, behavior, clip)))?;
+                    gather(ratios, probabilities.map(|(&target, &behavior)| clipped_ratio(target, behavior, clip)))?;
             }
         }
         if let Some([q, v]) = self.value_model {

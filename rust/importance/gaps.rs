@@ -4,7 +4,7 @@ use super::Ratios;
 use crate::error::Result;
 use crate::generate::Log;
 use crate::memory;
-use crate::ratio::importance_ratio;
+use crate::ratio::clipped_ratio;
 
 /// A logged probability this near to 1 is 1, and a target's is so at single precision.
 const CERTAIN: [f64; 2] = [1.0 - 1e-12, 1.0 - 1e-6];
@@ -28,7 +28,7 @@ impl SupportGaps<'_> {
                     (target.at(row, state, pair), behavior.map_or(1.0, |it| it.at(row, state, pair)));
                 let is_left_out = behavior >= CERTAIN[0] && target < CERTAIN[1] && self.heeds_certainty[state];
                 let gap = self.by_state[state].max(if is_left_out { 1.0 - target } else { 0.0 });
-                sum = (gap + importance_ratio(target, behavior, f64::INFINITY) * sum).min(1e50);
+                sum = (gap + clipped_ratio(target, behavior, f64::INFINITY) * sum).min(1e50);
                 sums[row] = sum;
             }
         }

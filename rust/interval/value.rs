@@ -16,7 +16,7 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// For E[W G]; or, if `paired`, for its excess over E[G], the value of the policy that made the log.
+    /// For `E[W G]`; or, if `paired`, for its excess over `E[G]`, the value of the policy that made the log.
     ///
     /// With d the distance of a return from one end of the range, W d cannot be negative, so its mean
     /// has a lower bound: weight that the log lacks counts as being at that end.

@@ -5,7 +5,7 @@
 use super::{Model, Policy};
 use crate::error::Result;
 use crate::memory;
-use crate::ratio::importance_ratio;
+use crate::ratio::clipped_ratio;
 
 /// A state's moments are known once the steps not yet counted have less (discounted) probability than this.
 const NEGLIGIBLE: f64 = 1e-6;
@@ -63,7 +63,7 @@ impl Returns<'_> {
         let pairs = self.model.pairs(state).filter(|&pair| self.target.plays(pair));
         mixture(pairs.map(|pair| {
             let (target, behavior) = (self.target.probabilities[pair], self.behavior.probabilities[pair]);
-            (target, importance_ratio(target, behavior, 1.0), self.of_pair(pair, states))
+            (target, clipped_ratio(target, behavior, 1.0), self.of_pair(pair, states))
         }))
     }
 

@@ -77,14 +77,15 @@ impl Sensitivities<'_> {
         memory::reserve_entries(&mut by_move, self.by_move.len())?;
         let keys = self.move_pairs.iter().zip(self.move_states).map(|(&pair, &next)| move_key(pair as usize, next));
         by_move.extend(keys.zip(self.by_move.iter().copied()));
-        // One length leaves one bound to check.
-        let [means, by_reward, by_outcome] =
-            [self.mean_reward, self.by_reward, self.by_outcome].map(|it| &it[..self.mean_reward.len()]);
+        // Side by side, so that a step reads one cache line.
+        let mut by_pair = memory::room(self.mean_reward.len())?;
+        let columns = self.mean_reward.iter().zip(self.by_reward).zip(self.by_outcome);
+        by_pair.extend(columns.map(|((&mean, &by_reward), &by_outcome)| [mean, by_reward, by_outcome]));
+        let by_pair = &by_pair[..];
         effects.extend(Fold { first: 0, stride: 1 }.episodes(log).map(|(episode, rows)| {
             let known = rows.end - usize::from(log.truncated[episode] && log.last_state[episode] < 0);
             let of_step = |row| {
-                let pair = log.pair(row);
-                let (mean, by_reward, by_outcome) = (means[pair], by_reward[pair], by_outcome[pair]);
+                let [mean, by_reward, by_outcome] = by_pair[log.pair(row)];
                 by_reward * (log.reward[row] - mean) + if row < known { by_outcome } else { 0.0 }
             };
             let of_moves: f64 = move_keys(log, episode, rows.clone()).filter_map(|key| by_move.get(&key)).sum();

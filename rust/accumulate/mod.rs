@@ -9,8 +9,8 @@ mod visits;
 pub use fitted::{Fold, Sensitivities};
 pub use moments::{
     Diagnostics, Moments, OrdinaryMoments, RangedMoments, RangedWeightedMoments, ReturnMoments, Summary, VisitMoments,
-    WeightedMoments,
+    WeightedMoments, error_if_spread,
 };
-pub use predict::{Cells, Prediction, Question, Tail};
+pub use predict::{Cells, PredictionJob, TableSpec, Tail};
 pub use table::{Entries, Layout, Table};
-pub use visits::{Counting, Marks, Tally};
+pub use visits::{Accumulator, Counting};

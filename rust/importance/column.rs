@@ -1,8 +1,10 @@
 //! The numbers that go with each step, wherever they are kept.
 
 use crate::error::Result;
-use crate::generate::Divisor;
+use crate::generate::{Divisor, Log, Pairs, Rows};
 use crate::memory;
+use crate::ratio::clipped_ratio;
+use crate::simd::vectorised;
 
 #[derive(Clone, Copy)]
 pub enum Column<'a> {
@@ -12,17 +14,6 @@ pub enum Column<'a> {
     /// One number for each row of a log.
     ByRow(&'a [f64]),
 }
-
-/// Some consecutive steps: their pairs and, in a log, the row of the first.
-#[derive(Clone)]
-pub struct Rows<P> {
-    pub pairs: P,
-    pub first: usize,
-    pub n_actions: usize,
-}
-
-pub trait Pairs: ExactSizeIterator<Item = u32> + Clone {}
-impl<P: ExactSizeIterator<Item = u32> + Clone> Pairs for P {}
 
 impl<'a> Column<'a> {
     #[inline(always)]
@@ -66,22 +57,50 @@ pub struct Ratios<'a> {
 }
 
 impl Ratios<'_> {
+    /// The ratio of each row of `log`.
+    pub fn by_row(self, log: &Log) -> Result<Vec<f64>> {
+        const BLOCK_STEPS: usize = 1024;
+        let (mut all, mut targets, mut behaviors) = (memory::room(log.reward.len())?, Vec::new(), Vec::new());
+        for first in (0..log.reward.len()).step_by(BLOCK_STEPS) {
+            let rows = log.rows_in(first..log.reward.len().min(first + BLOCK_STEPS));
+            all.resize(rows.first + rows.pairs.len(), 0.0);
+            vectorised(
+                #[inline(always)]
+                || self.fill(&rows, [&mut targets, &mut behaviors], &mut all[rows.first..]).map(drop),
+            )?;
+        }
+        Ok(all)
+    }
+
+    /// Writes the ratio of each of `rows`, and gives the two columns that it read.
     #[inline(always)]
-    pub fn of(target: f64, behavior: f64, clip: f64) -> f64 {
-        let ratio = target / behavior;
-        if ratio < clip { ratio } else { clip }
+    pub(super) fn fill<'b>(
+        self,
+        rows: &Rows<impl Pairs>,
+        [targets, behaviors]: [&'b mut Vec<f64>; 2],
+        ratios: &mut [f64],
+    ) -> Result<[&'b [f64]; 2]>
+    where
+        Self: 'b,
+    {
+        let target = self.target.read(rows, targets)?;
+        let behavior = self.behavior.unwrap_or(Column::Constant(1.0)).read(rows, behaviors)?;
+        for ((ratio, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
+            *ratio = clipped_ratio(target, behavior, self.clip);
+        }
+        Ok([target, behavior])
     }
 }
 
 /// Where the columns that a recursion reads come from.
 #[derive(Clone, Copy, Default)]
-pub struct Weighting<'a> {
+pub struct InputColumns<'a> {
     pub ratios: Option<Ratios<'a>>,
     /// q and v.
     pub value_model: Option<[Column<'a>; 2]>,
 }
 
-/// The columns of some steps. Those that the weighting lacks are empty.
+/// The columns of some steps. Those that the [`InputColumns`] lack are empty.
 #[derive(Clone, Copy, Default)]
 pub struct Inputs<'a> {
     pub ratio: &'a [f64],
@@ -91,7 +110,7 @@ pub struct Inputs<'a> {
 
 pub type InputBuffers = [Vec<f64>; 5];
 
-impl<'a> Weighting<'a> {
+impl<'a> InputColumns<'a> {
     #[inline(always)]
     pub fn read(self, rows: &Rows<impl Pairs>, buffers: &'a mut InputBuffers) -> Result<Inputs<'a>> {
         let ([targets, behaviors, ratios, qs, vs], mut inputs) = (buffers, Inputs::default());
@@ -100,7 +119,7 @@ impl<'a> Weighting<'a> {
             if let Some(behavior) = behavior {
                 let probabilities = inputs.ratio.iter().zip(behavior.read(rows, behaviors)?);
                 inputs.ratio =
-                    gather(ratios, probabilities.map(|(&target, &behavior)| Ratios::of(target, behavior, clip)))?;
+                    gather(ratios, probabilities.map(|(&target, &behavior)| clipped_ratio(target, behavior, clip)))?;
             }
         }
         if let Some([q, v]) = self.value_model {

@@ -27,6 +27,7 @@ test-oldest: wheel
 lint: .venv/dev build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/stubtest mcrs._native
 	cargo fmt --check

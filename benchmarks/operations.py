@@ -148,8 +148,8 @@ def modelling(kind: str, outcomes: int):
     model = workloads.random_model(outcomes // 20, seed=75)
     mdp, table = as_mdp(model), np.random.default_rng(76).dirichlet(np.ones(4), outcomes // 20)
     return {
-        "outcomes": (partial(as_mdp, model), partial(loops._outcomes, model)),
-        "policy": (partial(mcrs.Policy, table), partial(loops._choices, table)),
+        "outcomes": (partial(as_mdp, model), partial(loops.outcome_table, model)),
+        "policy": (partial(mcrs.Policy, table), partial(loops.choice_table, table)),
         "values": (
             partial(mcrs.exact.state_values, mdp, table, gamma=0.99),
             partial(peers.exact_values, model, table, 0.99),
@@ -166,7 +166,7 @@ def from_dense(cells: int):
     def alias_table() -> object:
         cells = np.nonzero(transitions)
         columns = transitions[cells], rewards[cells[:2]], cells[2] == 1
-        return loops._outcomes(workloads.Model(*cells, *columns, start=np.zeros(n_states)))
+        return loops.outcome_table(workloads.Model(*cells, *columns, start=np.zeros(n_states)))
 
     return partial(mcrs.MDP.from_arrays, transitions, rewards, start=0, terminal=[1]), alias_table
 

@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 import mcrs
-from mcrs.results.storage import VERSION
+from mcrs.storage.archive import VERSION
 
 FILES = Path(__file__).parent / "files"
 

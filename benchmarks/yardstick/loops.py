@@ -69,12 +69,12 @@ def _table(row, probability, code, reward=None):
     return offsets.astype(np.uint32), threshold, code[sides].astype(np.uint32), reward[sides]
 
 
-def _choices(probabilities):
+def choice_table(probabilities):
     row, column = np.nonzero(probabilities)
     return _table(row, probabilities[row, column], column)
 
 
-def _outcomes(model):
+def outcome_table(model):
     row = model.state * model.shape[1] + model.action
     return _table(row, model.probability, model.next_state * 2 + model.terminated, model.reward)
 
@@ -115,7 +115,7 @@ def state_values(model: Model, policy: np.ndarray, gamma: float):
     state, code, reward = model.state[order], code[order], model.reward[order]
     new = np.flatnonzero(np.r_[True, (np.diff(state) != 0) | (np.diff(code) != 0) | (np.diff(reward) != 0)])
     chain = _table(state[new], np.add.reduceat(probability[order], new), code[new], reward[new])
-    start = _choices(model.start[None])
+    start = choice_table(model.start[None])
     return lambda episodes: _state_values(episodes, gamma, model.shape[0], start, chain, SEED)
 
 
@@ -153,7 +153,7 @@ def _action_values(episodes, gamma, ratio, n_actions, start, behavior, outcomes,
 
 def action_values(model: Model, policy: np.ndarray, behavior: np.ndarray, gamma: float):
     """First-visit Q by weighted importance sampling; on-policy where `behavior` is `policy`."""
-    tables = _choices(model.start[None]), _choices(behavior), _outcomes(model)
+    tables = choice_table(model.start[None]), choice_table(behavior), outcome_table(model)
     ratio = (policy / behavior).ravel()
     return lambda episodes: _action_values(episodes, gamma, ratio, model.shape[1], *tables, SEED).reshape(model.shape)
 
@@ -197,7 +197,7 @@ def _on_policy_control(episodes, gamma, epsilon, n_states, n_actions, start, out
 
 def on_policy_control(model: Model, epsilon: float, gamma: float):
     """First-visit epsilon-greedy control, improving after every episode; gives the greedy actions."""
-    tables = _choices(model.start[None]), _outcomes(model)
+    tables = choice_table(model.start[None]), outcome_table(model)
     return lambda episodes: _on_policy_control(episodes, gamma, epsilon, *model.shape, *tables, SEED)
 
 

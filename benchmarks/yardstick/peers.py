@@ -5,7 +5,7 @@ from numba import njit, uint64
 from scipy import sparse
 from scipy.sparse import linalg
 
-from .loops import SEED, _choices, _draw, _next, _outcomes
+from .loops import SEED, _draw, _next, choice_table, outcome_table
 from .workloads import Model
 
 
@@ -59,7 +59,7 @@ def _rollout(episodes, room, n_actions, start, behavior, probabilities, outcomes
 
 def rollout(model: Model, policy: np.ndarray):
     """Gives a function of the episodes, and of the steps to leave room for."""
-    tables = _choices(model.start[None]), _choices(policy), policy, _outcomes(model)
+    tables = choice_table(model.start[None]), choice_table(policy), policy, outcome_table(model)
     return lambda episodes, room: _rollout(episodes, room, model.shape[1], *tables, SEED)
 
 

@@ -9,15 +9,14 @@ from mcrs._native import version as __version__
 
 _SUBMODULES = "control", "envs", "exact"
 _NAMES = {
-    "sources.episodes": ["Episodes"],
-    "sources.gymnasium": ["from_gymnasium"],
-    "sources.mdp": ["MDP"],
-    "sources.rollout": ["rollout"],
-    "sources.simulator": ["Simulator"],
+    "logs.episodes": ["Episodes"],
+    "environments.gymnasium": ["from_gymnasium"],
+    "environments.mdp": ["MDP"],
+    "environments.rollout": ["rollout"],
+    "environments.simulator": ["Simulator"],
     "policy": ["Policy"],
-    "prediction": ["action_values", "state_values"],
-    "evaluation.value": ["compare", "policy_value"],
-    "evaluation.distribution": ["return_distribution"],
+    "evaluation.prediction": ["action_values", "state_values"],
+    "evaluation.value": ["compare", "policy_value", "return_distribution"],
     "evaluation.study": ["study"],
     "control.result": ["Control"],
     "results.values": ["Values"],
@@ -25,8 +24,8 @@ _NAMES = {
     "results.comparison": ["Comparison"],
     "results.distribution": ["Distribution"],
     "results.study": ["Study"],
-    "results.storage": ["load", "save"],
-    "errors": ["Interrupted", "NonTerminatingError", "SupportError"],
+    "storage.archive": ["load", "save"],
+    "core.errors": ["Interrupted", "NonTerminatingError", "SupportError"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = ["__version__", *_SUBMODULES, *_HOMES]

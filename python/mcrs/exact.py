@@ -1,23 +1,23 @@
 """The truth for an `MDP`, to hold estimates against."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcrs.arguments import DEFAULT, Default, Flags, Floats, Ints, frozen, number
-from mcrs.dynamics import Dynamics
-from mcrs.errors import NonTerminatingError
-from mcrs.matching import as_policy
-from mcrs.origin import GIVEN
-from mcrs.policy import Policy, PolicyLike
-from mcrs.results.display import Column, Result
-from mcrs.sources.mdp import MDP
-from mcrs.table import allowed_mask, traced
+from mcrs import _native
+from mcrs.core.arguments import first_true, frozen, number, shown
+from mcrs.core.errors import NonTerminatingError
+from mcrs.core.matching import playable
+from mcrs.core.origin import GIVEN
+from mcrs.core.policy_table import PolicyTable
+from mcrs.core.table import allowed_mask, traced
+from mcrs.core.types import DEFAULT, Flags, Floats, Ints, PolicyLike, StartLike, StepLimit
+from mcrs.display.result import Column, Result, Rows
+from mcrs.environments.mdp import MDP
+from mcrs.models.dynamics import Dynamics
+from mcrs.policy import Policy, choice_columns
 
 __all__ = ["Solution", "action_values", "policy_value", "solve", "state_values"]
 
@@ -33,36 +33,43 @@ def state_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats:
     >>> state_values(MDP.from_outcomes([0, 0], [0, 0], [0, 0], [0.5, 0.5], [1, 1], [False, True], start=0), [0])
     array([2.])
     """
-    dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
-    return _discounted(_state_values(mdp, dynamics, as_policy(policy, mdp), gamma, mdp._first), gamma)
+    dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
+    return _discounted(_state_values(mdp, dynamics, playable(policy, mdp.space), gamma), gamma)
+
+
+def _dynamics(mdp: MDP) -> Dynamics:
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"exact values need a known model, an MDP, not {shown(mdp)}")
+    return Dynamics.of(mdp.sampler.model, mdp.space.shape)
 
 
 def _discounted(values: Floats, gamma: float) -> Floats:
     """So that they are not taken for a `tail` under another discount."""
-    marked: Floats = traced(values, GIVEN, gamma=gamma)
-    return marked
+    return traced(values, GIVEN, gamma=gamma)
 
 
-def _state_values(mdp: MDP, dynamics: Dynamics, policy: Policy, gamma: float, start: Any) -> Floats:
-    mdp._may_never_end(policy, start, gamma)
-    unknown = mdp._model.ill_defined_states(policy._table, gamma == 1) & mdp._acts
-    values = dynamics.values(policy._probabilities * ~unknown[:, None], gamma)
+def _state_values(
+    mdp: MDP, dynamics: Dynamics, policy: PolicyTable, gamma: float, start: _native.Start | None = None
+) -> Floats:
+    mdp.sampler.may_never_end(policy, start, gamma)
+    unknown = mdp.sampler.model.ill_defined_states(policy.native, gamma == 1) & mdp.space.acts
+    values = dynamics.values(policy.probabilities * ~unknown[:, None], gamma)
     if unknown.any():
         outcomes = mdp.outcomes
-        is_terminal = ~policy._defined & np.isin(np.arange(mdp.n_states), outcomes.next_state[outcomes.terminated])
-        values[unknown & (mdp._live | ~is_terminal)] = np.nan
+        is_terminal = ~policy.defined & np.isin(np.arange(mdp.n_states), outcomes.next_state[outcomes.terminated])
+        values[unknown & (mdp.space.live | ~is_terminal)] = np.nan
     return values
 
 
 def action_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats:
     """Q, without the time limit. Terminal states are 0, and other actions that are not allowed NaN."""
-    dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
-    values = _state_values(mdp, dynamics, as_policy(policy, mdp), gamma, mdp._first)
+    dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
+    values = _state_values(mdp, dynamics, playable(policy, mdp.space), gamma)
     return _discounted(_masked(mdp, dynamics.backup(values, gamma), mdp.allowed), gamma)
 
 
 def _masked(mdp: MDP, q: Floats, allowed: Flags) -> Floats:
-    return np.where(allowed | ~mdp._acts[:, None], q, np.nan)
+    return np.where(allowed | ~mdp.space.acts[:, None], q, np.nan)
 
 
 def policy_value(
@@ -70,19 +77,23 @@ def policy_value(
     policy: PolicyLike,
     *,
     gamma: float = 1.0,
-    time_limit: int | Default | None = DEFAULT,
-    start: Any = None,
-    first_action: Any = None,
+    time_limit: StepLimit = DEFAULT,
+    start: StartLike = None,
+    first_action: Hashable = None,
 ) -> float:
     """The expected return of an episode, within the time limit: by default the model's own, and `None` for none."""
-    dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
-    player, limit, first = as_policy(policy, mdp), mdp._limit(time_limit), mdp._start(start, first_action)
+    dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
+    player, limit, first = (
+        playable(policy, mdp.space),
+        mdp.sampler.limit(time_limit),
+        mdp.sampler.start(start, first_action),
+    )
     assert first is not None
     if limit is None:
         values = _state_values(mdp, dynamics, player, gamma, first)
     else:
-        mdp._check_defined(player, first)
-        transitions, rewards = dynamics.chain(player._probabilities)
+        mdp.sampler.require_defined(player, first)
+        transitions, rewards = dynamics.chain(player.probabilities)
         values = np.zeros(mdp.n_states)
         for _ in range(limit - first.by_pair):
             before, values = values, rewards + gamma * (transitions @ values)
@@ -104,8 +115,9 @@ class Solution(Result):
     def _heading(self) -> str:
         return "Optimal actions and values, without any time limit"
 
-    def _table_columns(self, rows: Callable[[int], Any]) -> dict[str, Column]:
-        return self.policy._choice_columns(np.arange(len(self.state_values)), rows, self.action_values, "value")
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        states = np.arange(len(self.state_values))
+        return choice_columns(self.policy, states[rows(len(states))], self.action_values, "value")
 
 
 def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> Solution:
@@ -113,18 +125,18 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
 
     With γ = 1 it is the best of those that end their episodes. States from which none does are NaN.
     """
-    dynamics, gamma = Dynamics.of(mdp), number("gamma", gamma, 0, 1)
+    dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
     permitted = mdp.allowed if allowed is None else mdp.allowed & allowed_mask(allowed, mdp.states, mdp.actions)
-    for state in np.flatnonzero(mdp._live & ~permitted.any(axis=1))[:1]:
-        raise ValueError(f"{mdp._labelling.place(state)}: allowed leaves no action in this state")
+    if (state := first_true(mdp.space.live & ~permitted.any(axis=1))) is not None:
+        raise ValueError(f"{mdp.space.place(state)}: allowed leaves no action in this state")
     permitted = np.where(permitted.any(axis=1, keepdims=True), permitted, mdp.allowed)
 
     # The shortest way out is a start that ends, and strict improvements keep it so.
-    actions = mdp._model.ending_actions(np.where(permitted, 0.0, np.inf).ravel())
-    doomed = (actions < 0) & mdp._acts & (gamma == 1)
-    for state in np.flatnonzero(doomed & (mdp.start > 0))[:1]:
+    actions = mdp.sampler.model.ending_actions(np.where(permitted, 0.0, np.inf).ravel())
+    doomed = (actions < 0) & mdp.space.acts & (gamma == 1)
+    if (state := first_true(doomed & (mdp.start > 0))) is not None:
         raise NonTerminatingError(
-            f"{mdp._labelling.place(state)}: no policy is sure to end from this state. {mdp._ending_advice}"
+            f"{mdp.space.place(state)}: no policy is sure to end from this state. {mdp.sampler.ending_advice}"
         )
     actions = np.where(actions < 0, permitted.argmax(axis=1), actions)
     risky = (dynamics.transitions @ doomed.astype(float)).reshape(permitted.shape) > 0
@@ -132,17 +144,17 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
 
     values = np.zeros(mdp.n_states)
     while True:
-        policy = Policy._choosing(mdp, actions)
-        if gamma == 1 and (endless := mdp._model.ill_defined_states(policy._table, True) & mdp._acts & ~doomed).any():
+        policy = PolicyTable.choosing(mdp.space, actions)
+        endless = mdp.sampler.model.ill_defined_states(policy.native, True) if gamma == 1 else doomed
+        if (state := first_true(endless & mdp.space.acts & ~doomed)) is not None:
             raise NonTerminatingError(
-                f"{mdp._labelling.place(int(endless.argmax()))}: a loop from here gains reward without end. "
-                f"{mdp._ending_advice}"
+                f"{mdp.space.place(state)}: a loop from here gains reward without end. {mdp.sampler.ending_advice}"
             )
-        values = dynamics.values(policy._probabilities * ~doomed[:, None], gamma, values)
+        values = dynamics.values(policy.probabilities * ~doomed[:, None], gamma, values)
         if not _improve(dynamics, gamma, penalty, actions, values):
             values[doomed] = np.nan
             q = _masked(mdp, dynamics.backup(values, gamma), permitted)
-            return Solution(policy, frozen(_discounted(values, gamma)), frozen(_discounted(q, gamma)))
+            return Solution(Policy(policy), frozen(_discounted(values, gamma)), frozen(_discounted(q, gamma)))
 
 
 def _improve(dynamics: Dynamics, gamma: float, penalty: Floats, actions: Ints, values: Floats) -> bool:

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from mcrs import Episodes, Policy
-from mcrs.sources import sorting
+from mcrs.logs import sorting
 from support import random_mdp, random_policy
 
 ENV = random_mdp(0, time_limit=8)
@@ -70,7 +70,7 @@ def test_the_same_answer_as_the_clean_log(form, library):
 @pytest.mark.parametrize("ids", [int, "stay {:06}".format])
 def test_a_shuffled_log_of_several_piles(ids, library):
     log = mcrs.rollout(ENV, random_policy(ENV, 0), episodes=20_000, rng=1)
-    assert log.n_steps > 3 * sorting.PILE_ROWS
+    assert log.n_steps > 3 * sorting.BUCKET_ROWS
     frame = shuffled(log.to_frame()).reset_index(drop=True)
     frame = frame.assign(episode=frame.episode.map(ids))
     read = Episodes.from_frame(LIBRARIES[library](frame))

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from mcrs import MDP, Episodes, Policy, control, envs, exact
-from mcrs.evaluation.appraisal import ESTIMATORS
+from mcrs.estimators.registry import ESTIMATORS
 from support import random_arrays, random_mdp, random_policy, walk, walk_reset, walk_step
 
 ENV = random_mdp(0, 3, 2)
@@ -112,7 +112,7 @@ CALLS = [
     ),
     *(
         (mcrs.policy_value, ON_LOG | {"estimator": estimator, "interval": "bootstrap", "n_resamples": 9})
-        for estimator in ESTIMATORS[5:]
+        for estimator in list(ESTIMATORS)[5:]
     ),
     (mcrs.compare, {"source": LOG, "policies": {"new": TABLE}}),
     (mcrs.compare, {"source": ENV, "policies": {"new": TABLE}, "episodes": 20}),

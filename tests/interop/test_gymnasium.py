@@ -119,7 +119,7 @@ def test_a_wrapped_environment_is_stepped_with_its_smallest_limit_lifted_for_tab
     values = mcrs.state_values(source, policy, episodes=3000, rng=0)
     assert_near(values, 3 * exact.state_values(lake, policy))
     assert_same_bits(values, mcrs.state_values(source, policy, episodes=3000, rng=0, threads=3))
-    assert env.env.env._max_episode_steps == 9
+    assert env.env.env._max_episode_steps == 9  # noqa: SLF001
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -3,7 +3,7 @@
 import mcrs
 import numpy as np
 import pytest
-from mcrs.control.state import Memory
+from mcrs.control.state import LearnerState
 from reference import Episode, Step, control, tables
 from support import as_reference, random_arrays, random_mdp, random_policy
 
@@ -39,11 +39,11 @@ def test_episode_by_episode(method, visits, recency):
     learn = getattr(mcrs.control, method)
     played = {"batch": 1, "max_steps": MAX_STEPS, "rng": 0, **options} | ({"epsilon": epsilon} if epsilon else {})
     learned = learn(recorder.env, episodes=1, **played)
-    first = Memory.blank(recorder.env.allowed, np.zeros((4, 3)), None, learned._settings.seed)
+    first = LearnerState.blank(recorder.env.allowed, np.zeros((4, 3)), None, learned.checkpoint.spec.seed)
 
     def draw(state, best):
         """Any of the best will do, so take the engine's."""
-        chosen = int(learned._memory.greedy[state])
+        chosen = int(learned.checkpoint.state.greedy[state])
         return chosen if chosen in best else expected.greedy[state] if expected.greedy[state] in best else best[0]
 
     expected = control.Learner(3, first.greedy.tolist(), draw, **options)
@@ -80,12 +80,12 @@ def test_reading_only_the_tails_of_a_log_changes_nothing():
     """Where no pair repeats, first visits, which take whole episodes, are all the visits."""
     env = random_mdp(2, time_limit=3)
     log = mcrs.rollout(env, random_policy(env, 0), episodes=3000, rng=0)
-    log = log[np.array([len(set(pairs)) == len(pairs) for pairs in np.split(log._pairs, log.offsets[1:-1])])]
+    log = log[np.array([len(set(pairs)) == len(pairs) for pairs in np.split(log.log.pairs, log.offsets[1:-1])])]
     assert 0 < log.truncated.sum() < len(log)
     first, every = (mcrs.control.off_policy(log, gamma=0.9, visits=visits) for visits in ("first", "every"))
     np.testing.assert_allclose(every.q, first.q, atol=1e-12)
-    np.testing.assert_allclose(every._memory.history, first._memory.history)
-    assert every._memory.history[0, :3] == pytest.approx([len(log), log.reward.sum(), log.truncated.sum()])
+    np.testing.assert_allclose(every.checkpoint.state.history, first.checkpoint.state.history)
+    assert every.checkpoint.state.history[0, :3] == pytest.approx([len(log), log.reward.sum(), log.truncated.sum()])
 
 
 def test_an_iteration_evaluates_its_frozen_policy_afresh():

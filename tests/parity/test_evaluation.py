@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mcrs.evaluation.appraisal import ESTIMATORS
+from mcrs.estimators.registry import ESTIMATORS
 from reference import evaluation, tables
 from scipy import stats
 from support import as_reference, random_mdp, random_policy, z_limit

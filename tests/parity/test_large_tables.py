@@ -17,7 +17,7 @@ def test_states_far_apart_have_the_values_of_states_side_by_side(estimator, visi
     log, target = mcrs.rollout(env, random_policy(env, 0), episodes=3000, rng=0), random_policy(env, 1)
     frame = log.to_frame()[["episode", "state", "action", "reward", "behavior_prob"]]
     wide = mcrs.Episodes.from_frame(frame.assign(state=frame.state * APART))
-    wide = wide._recoded(range(8 * APART), wide.actions)  # from_frame would close the gaps
+    wide = mcrs.Episodes(wide.log.recoded(range(8 * APART), wide.actions))  # from_frame would close the gaps
     values = partial(mcrs.action_values, gamma=0.9, estimator=estimator, visits=visits)
     compact, spread = values(log, target), values(wide, np.repeat(target, APART, axis=0))
     for name in ("value", "standard_error", "count"):
@@ -38,5 +38,5 @@ def test_control_ends_greedy_with_the_same_bits_on_any_threads(method, large):
     learn = partial(getattr(mcrs.control, method), large, episodes=300_000, rng=0)
     learned = learn(threads=3)
     assert_same_bits(learned, learn(threads=1))
-    q, greedy = learned._memory.q, learned._memory.greedy
+    q, greedy = learned.checkpoint.state.q, learned.checkpoint.state.greedy
     np.testing.assert_allclose(q[np.arange(len(q)), greedy], q.max(axis=1), rtol=1e-11)

@@ -4,7 +4,7 @@ import mcrs
 import numpy as np
 import pytest
 from mcrs import Policy, exact
-from mcrs.evaluation.appraisal import ESTIMATORS
+from mcrs.estimators.registry import ESTIMATORS
 from support import assert_near, assert_share_at_least, random_mdp, random_policy
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces, wrappers
-from mcrs.sources import parameters
+from mcrs.environments import parameters
 from numba.experimental import jitclass
 from numba.extending import overload, register_jitable
 from scipy import sparse, stats
@@ -186,8 +186,9 @@ def test_a_table_of_plain_data_is_not_walked():
 
 def test_digests_agree_between_processes():
     script = (
-        "import logging, pandas, scipy.stats; from mcrs.sources.parameters import digest; print(digest([[set('abcde')],"
-        "scipy.stats.norm(1), pandas.DataFrame({'a': ['b']}), logging.getLogger(), {'a': {'b', 'c', 'd'}}]))"
+        "import logging, pandas, scipy.stats; from mcrs.environments.parameters import digest; print(digest([["
+        "set('abcde')], scipy.stats.norm(1), "
+        "pandas.DataFrame({'a': ['b']}), logging.getLogger(), {'a': {'b', 'c', 'd'}}]))"
     )
     environments = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]
     assert len({subprocess.check_output([sys.executable, "-c", script], env=it) for it in environments}) == 1

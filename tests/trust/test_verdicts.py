@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from judging import assert_seldom_falsely_confident, bandit_log, covers, trial
 from mcrs import MDP, Policy, exact
+from mcrs.engine.records import ReturnsSpec
 from support import assert_share_at_least, random_mdp, random_policy
 
 ONE_ENTRY = {
@@ -112,7 +113,9 @@ def test_a_model_too_large_to_solve_goes_by_its_rewards():
 def test_the_models_variance_is_that_of_its_returns(time_limit):
     env = random_mdp(0)
     policy = Policy(random_policy(env, 0))
-    known = env._episode_spread(policy, policy, 0.9, time_limit, env._first, 0)
+    known = env.sampler.episode_spread(
+        ReturnsSpec(policy.table.native, policy.table.native, 0.9, time_limit, False), env.sampler.own_start, 0
+    )
     returns = mcrs.rollout(env, policy, episodes=400_000, time_limit=time_limit, rng=0).returns(0.9)
     squares = (returns - exact.policy_value(env, policy, gamma=0.9, time_limit=time_limit)) ** 2
     assert known.variance == pytest.approx(squares.mean(), abs=4.5 * squares.std() / np.sqrt(len(squares)))

@@ -1,22 +1,19 @@
 """The loops of learning: batches in the engine, sweeps of a log, and policy iteration."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcrs import _native
-from mcrs.arguments import Flags, Floats, Ints, number
-from mcrs.control.state import Memory, Settings
-from mcrs.matching import check_support
-from mcrs.policy import Policy
-from mcrs.running import Run
-from mcrs.sources.environment import Environment, Play
-from mcrs.sources.stream import Stream
-from mcrs.tabulation import Question
-from mcrs.weighting import Column, behavior_column
+from mcrs.control.state import ControlSpec, LearnerState, Stretches
+from mcrs.core.arguments import number
+from mcrs.core.types import Array, Flags, Floats, Ints
+from mcrs.engine.moments import Moments
+from mcrs.engine.records import LearningSpec, Lookup
+from mcrs.engine.run import Run
+from mcrs.environments.sampler import Sampler
+from mcrs.logs.partitions import Partitions
+from mcrs.models.ratios import behavior_column
 
 BOLD_SWEEPS, MAX_SWEEPS = 12, 200
 CLEAR_GAIN = 1.5  # standard errors
@@ -27,181 +24,139 @@ POOLED_RETURNS = 3  # how much the log's own variance counts in a pair's
 OPTIMISTIC_EPISODES, MIN_SHARE_USED = 1000, 0.03
 
 
-class Trial(NamedTuple):
-    n_states: int
-    n_actions: int
-    gamma: float
-    every_visit: bool
-    behavior: Column | None
-    step_by_step: bool
-    batch: int | None
-    recency: float
-    ties: str = "kept"
-    prefers_tried: bool = False
-
-
-def _play(env: Environment, policy: Policy, settings: Settings) -> Play:
-    return env._play(policy, settings.start, settings.max_steps)
-
-
-def learn_in_batches(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> None:
+def learn_in_batches(sampler: Sampler, spec: ControlSpec, state: LearnerState, episodes: int, run: Run) -> None:
     """An untried action that looks better than the tried ones draws play to it. Off-policy, though, it stays untried
     unless it comes in the tail of an episode. So where tails are a small part of play, that optimism is dropped."""
-    before_review = OPTIMISTIC_EPISODES - int(memory.counts[0])
-    if settings.method == "off_policy" and 0 < before_review <= episodes:
-        _learn(env, settings, memory, before_review, run)
+    before_review = OPTIMISTIC_EPISODES - state.counts.episodes
+    if spec.method == "off_policy" and 0 < before_review <= episodes:
+        _learn(sampler, spec, state, before_review, run)
         episodes -= before_review
-        if memory.history[:, 3].sum() < MIN_SHARE_USED * memory.counts[1]:
-            memory.prefers_tried, memory.greedy[:] = True, memory.tried_actions()
-    _learn(env, settings, memory, episodes, run)
+        if Stretches.of(state.history).used.sum() < MIN_SHARE_USED * state.counts.steps:
+            state.prefers_tried, state.greedy[:] = True, state.tried_actions()
+    _learn(sampler, spec, state, episodes, run)
 
 
-def _learn(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> None:
-    explorer = settings.behavior or env._explorer
-    behavior = ("pair", explorer._probabilities.ravel()) if settings.method == "off_policy" else None
-    step_by_step = behavior is not None and settings.batch == 1
-    trial = Trial(
-        env.n_states,
-        env.n_actions,
-        settings.gamma,
-        settings.visits == "every",
-        behavior,
-        step_by_step,
-        settings.batch,
-        settings.recency,
-        "drawn once tried" if memory.has_policy else "drawn",
-        memory.prefers_tried,
+def _learn(sampler: Sampler, spec: ControlSpec, state: LearnerState, episodes: int, run: Run) -> None:
+    explorer = spec.behavior or sampler.uniform
+    behavior = Lookup("pair", explorer.probabilities.ravel()) if spec.method == "off_policy" else None
+    learning = _learning_spec(spec, state, spec.batch)._replace(
+        behavior=behavior,
+        step_by_step=behavior is not None and spec.batch == 1,
+        recency=spec.recency,
+        ties="drawn once tried" if state.has_policy else "drawn",
+        prefers_tried=state.prefers_tried,
     )
-    epsilon = settings.epsilon
+    epsilon = spec.epsilon
     if callable(schedule := epsilon):
         ends = "(]" if behavior else "[]"
 
         def epsilon(episode: int) -> float:
             return number(f"epsilon({episode})", schedule(episode), 0, 1, ends=ends)
 
-    with env._labelling:
-        run.drive(
-            partial(_native.learn, _play(env, explorer, settings), trial),
-            settings.seed,
-            memory.counts,
-            episodes,
-            memory.learner(),
-            epsilon,
-        )
-    if settings.behavior is not None:
-        check_support(env._explorer, explorer, memory.tried.any(axis=1))
+    task = partial(_native.learn, sampler.play(explorer, spec.start, spec.max_steps), learning)
+    with sampler.space.labelling:
+        run.drive(task, spec.seed, state.counts, episodes, state.arrays(), epsilon)
+    if spec.behavior is not None:
+        sampler.uniform.require_support(explorer, np.any(state.tried, axis=1))
 
 
-def sweep_log(stream: Stream, counts: Ints, settings: Settings, memory: Memory, run: Run) -> bool:
+def _learning_spec(spec: ControlSpec, state: LearnerState, batch: int | None) -> LearningSpec:
+    return LearningSpec(len(state.q), state.q.shape[1], spec.gamma, spec.visits == "every", batch)
+
+
+def sweep_log(parts: Partitions, counts: Ints, spec: ControlSpec, state: LearnerState, run: Run) -> bool:
     """Evaluates the greedy policy afresh on all episodes, and improves it, until it settles. Says whether it did.
 
     The log's commoner actions stand until many episodes show a clear gain. Among the others, chance can keep the
     policy going round in circles. From then on, they too change only for a gain that stands clear of its error.
     """
-    reward = sum(log.reward.sum() for log in stream)
+    reward = sum(log.reward.sum() for log in parts)
     for caution, most in ((0.0, BOLD_SWEEPS), (CLEAR_GAIN, MAX_SWEEPS)):
         seen: set[bytes] = set()
-        while len(seen) < most and (policy := memory.greedy.tobytes()) not in seen:
+        while len(seen) < most and (policy := state.greedy.tobytes()) not in seen:
             seen.add(policy)
-            sweep, moments = memory.afresh(), _empty_moments(memory, "wis")
-            memory.counts[:] = 0
-            for log in stream:
-                behavior = behavior_column(log, settings.behavior)
-                trial = Trial(
-                    len(log.states),
-                    len(log.actions),
-                    settings.gamma,
-                    settings.visits == "every",
-                    behavior,
-                    False,
-                    len(log),
-                    0.0,
-                )
-                sweep.greedy[:] = memory.greedy
-                with log._labelling:
-                    run.drive(
-                        partial(_native.learn, log._logged, trial),
-                        0,
-                        memory.counts,
-                        len(log),
-                        sweep.learner(moments),
-                        1.0,
-                    )
-            sweep.history[:, 1], sweep.history[0, 1] = 0, reward
-            run.offset += int(memory.counts[0])
-            if not _adopt(memory, sweep, *_gains_on_log(memory, sweep, moments, counts, caution)):
+            sweep, moments = state.afresh(), Moments.empty(state.q.shape, "weighted")
+            state.counts.episodes = state.counts.steps = state.counts.chunks = 0
+            for log in parts:
+                learning = _learning_spec(spec, state, len(log))._replace(behavior=behavior_column(log, spec.behavior))
+                task, sweep.greedy[:] = partial(_native.learn, log.spec, learning), state.greedy
+                with log.space.labelling:
+                    run.drive(task, 0, state.counts, len(log), sweep.arrays(moments), 1.0)
+            rewards = Stretches.of(sweep.history).reward
+            rewards[:], rewards[0] = 0, reward
+            run.offset += state.counts.episodes
+            if not _adopt(state, sweep, *_gains_on_log(state, sweep, moments, counts, caution)):
                 return True
     return False
 
 
-def iterate_policy(env: Environment, settings: Settings, memory: Memory, episodes: int, run: Run) -> None:
+def iterate_policy(sampler: Sampler, spec: ControlSpec, state: LearnerState, episodes: int, run: Run) -> None:
     """Evaluates a frozen policy afresh, and changes an action where the gain stands clear of its standard error."""
-    assert settings.batch is not None
-    every_visit = settings.visits == "every"
-    trial = Trial(env.n_states, env.n_actions, settings.gamma, every_visit, None, False, settings.batch, 0.0)
-    task = partial(_native.learn, _play(env, env._explorer, settings), trial)
-    for before in range(0, episodes, settings.batch):
-        evaluation, moments = memory.afresh(), _empty_moments(memory, "wis" if every_visit else "return")
+    assert spec.batch is not None
+    play = sampler.play(sampler.uniform, spec.start, spec.max_steps)
+    task = partial(_native.learn, play, _learning_spec(spec, state, spec.batch))
+    for before in range(0, episodes, spec.batch):
+        evaluation, moments = (
+            state.afresh(),
+            Moments.empty(state.q.shape, "weighted" if spec.visits == "every" else "visit"),
+        )
         # With nothing to go on, the uniform policy tells far more than an arbitrary deterministic one.
-        epsilon, caution = (0.0, CLEAR_GAIN) if memory.has_policy else (1.0, 0.0)
-        size = min(settings.batch, episodes - before)
-        with env._labelling:
-            run.drive(task, settings.seed, memory.counts, size, evaluation.learner(moments), epsilon)
-        _adopt(memory, evaluation, *_clear_gains(memory, evaluation, moments, caution))
+        epsilon, caution = (0.0, CLEAR_GAIN) if state.has_policy else (1.0, 0.0)
+        size = min(spec.batch, episodes - before)
+        with sampler.space.labelling:
+            run.drive(task, spec.seed, state.counts, size, evaluation.arrays(moments), epsilon)
+        _adopt(state, evaluation, *_clear_gains(state, evaluation, moments, caution))
 
 
-def _empty_moments(memory: Memory, recursion: str) -> Floats:
-    return Question("pairs", len(memory.q), memory.q.shape[1], 1.0, recursion=recursion).empty_moments()
-
-
-def _errors(moments: Floats) -> tuple[Floats, Floats]:
+def _errors(moments: Moments) -> tuple[Floats, Floats]:
     """The standard errors, with 0 for no spread, and the effective sample sizes."""
-    _, _, errors, sizes, _ = _native.summarise(moments.ravel(), moments.shape[-1]).reshape(5, *moments.shape[:2])
-    return np.nan_to_num(errors), sizes
+    return np.nan_to_num(moments.summary.standard_error), moments.summary.effective_sample_size
 
 
-def _clear_gains(memory: Memory, evaluation: Memory, moments: Floats, caution: float) -> tuple[Ints, Flags]:
+def _clear_gains(state: LearnerState, evaluation: LearnerState, moments: Moments, caution: float) -> tuple[Ints, Flags]:
     """The best action that `evaluation` tried in each state, and whether it gains `caution` standard errors."""
-    tried, states, (errors, sizes) = evaluation.tried, np.arange(len(memory.q)), _errors(moments)
+    tried, states, (errors, sizes) = evaluation.tried, np.arange(len(state.q)), _errors(moments)
     # Equal returns count as exact, once there are several.
     margins = caution * np.where(sizes < FEW_RETURNS, 1e150, errors)
-    best = np.where(tried, memory.q - margins, -np.inf).argmax(axis=1)
-    gain = memory.q[states, best] - np.where(memory.tried | tried, memory.q, -1e300)[states, memory.greedy]
-    margin = np.hypot(
-        margins[states, best], np.where(tried & (sizes >= FEW_RETURNS), margins, 0)[states, memory.greedy]
-    )
-    return best, tried.any(axis=1) & (gain > margin + 1e-12 * np.abs(memory.q[states, best]))
+    best = np.where(tried, state.q - margins, -np.inf).argmax(axis=1)
+    gain = state.q[states, best] - np.where(state.tried | tried, state.q, -1e300)[states, state.greedy]
+    margin = np.hypot(margins[states, best], np.where(tried & (sizes >= FEW_RETURNS), margins, 0)[states, state.greedy])
+    return best, tried.any(axis=1) & (gain > margin + 1e-12 * np.abs(state.q[states, best]))
 
 
 def _gains_on_log(
-    memory: Memory, evaluation: Memory, moments: Floats, counts: Ints, caution: float
+    state: LearnerState, evaluation: LearnerState, moments: Moments, counts: Ints, caution: float
 ) -> tuple[Ints, Flags]:
     """The same, where no more episodes can correct a mistake. A few equal returns prove nothing, so each pair's
     variance is drawn towards the log's; and an action that the log prefers is given up only on strong evidence."""
-    tried, states, (errors, sizes) = evaluation.tried, np.arange(len(memory.q)), _errors(moments)
+    tried, states, (errors, sizes) = evaluation.tried, np.arange(len(state.q)), _errors(moments)
     freedom = (sizes - 1).clip(0)
     squares = errors**2 * sizes * freedom
     pooled = squares.sum() / max(freedom.sum(), 1)
     is_noisy = pooled > 0 or freedom.sum() < RETURNS_OVER_COMMONER
     errors = np.sqrt((squares + POOLED_RETURNS * pooled) / (freedom + POOLED_RETURNS) / sizes.clip(1))
 
-    def of_greedy(table: Any) -> Any:
-        return table[states, memory.greedy][:, None]
+    def of_greedy(table: Array) -> Array:
+        return table[states, state.greedy][:, None]
 
     is_rarer = (COMMONER * counts < of_greedy(counts)) & is_noisy
     # Among many rivals, one is likely to be lucky.
     needed = np.sqrt(GAIN_OVER_COMMONER**2 + 2 * np.log((tried & is_rarer).sum(axis=1, keepdims=True).clip(2) / 2))
     margins = np.where(is_rarer, needed, caution) * np.hypot(errors, of_greedy(errors))
-    q = np.where(tried, memory.q, 0)
+    q = np.where(tried, state.q, 0)
     gains = np.where(of_greedy(tried), q - of_greedy(q), np.inf) - margins - 1e-12 * np.abs(q)
     is_better = tried & (gains > 0) & ~(is_rarer & (sizes < RETURNS_OVER_COMMONER))
     return np.where(is_better, q - margins, -np.inf).argmax(axis=1), is_better.any(axis=1)
 
 
-def _adopt(memory: Memory, evaluation: Memory, best: Ints, changes: Flags) -> bool:
+def _adopt(state: LearnerState, evaluation: LearnerState, best: Ints, changes: Flags) -> bool:
     """Takes the `best` actions where they are `changes`. Says whether there were any."""
-    memory.weights[evaluation.tried] = evaluation.weights[evaluation.tried]
-    stretch = memory.history[min(int(np.count_nonzero(memory.history[:, 0])), len(memory.history) - 1)]
-    stretch += [*evaluation.history[:, :-1].sum(axis=0), np.count_nonzero(changes)]
-    memory.greedy[changes], memory.has_policy = best[changes], True
+    state.weights[evaluation.tried] = evaluation.weights[evaluation.tried]
+    place, seen = (
+        min(len(state.stretches.episodes), len(state.history) - 1),
+        Stretches.of(evaluation.history.sum(axis=0)),
+    )
+    for column, more in zip(Stretches.of(state.history), seen._replace(changes=changes.sum()), strict=True):
+        column[place] += more
+    state.greedy[changes], state.has_policy = best[changes], True
     return bool(changes.any())

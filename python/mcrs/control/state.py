@@ -11,15 +11,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrs import _native
-from mcrs.arguments import Flags, Floats
-from mcrs.policy import Policy
-from mcrs.running import new_counts
+from mcrs.core.policy_table import PolicyTable
+from mcrs.core.types import Flags, Floats, Ints
+from mcrs.engine.moments import Moments
+from mcrs.engine.records import LearnerArrays
 
 Epsilon = float | Callable[[int], float]
 
 
-@dataclass(frozen=True, eq=False)
-class Settings:
+class Stretches(NamedTuple):
+    """The columns of a run's history, with an entry for each stretch of the run."""
+
+    episodes: Floats
+    reward: Floats
+    cut: Floats
+    used: Floats
+    """The steps that Q learned from."""
+    changes: Floats
+    """Of greedy action."""
+
+    @staticmethod
+    def of(history: Floats) -> Stretches:
+        return Stretches(**dict(zip(_native.HISTORY_FIELDS, history.T, strict=True)))
+
+
+class ControlSpec(NamedTuple):
     method: str
     gamma: float
     visits: str
@@ -28,55 +44,62 @@ class Settings:
     seed: int
     epsilon: Epsilon | None = 0.0
     """`None` stands for a function that was not saved."""
-    behavior: Policy | None = None
+    behavior: PolicyTable | None = None
     batch: int | None = None
     recency: float = 0.0
 
 
 @dataclass(eq=False)
-class Memory:
+class LearnerState:
+    """The engine writes to these arrays as it learns."""
+
     q: Floats
     """−∞ where an action is not allowed."""
     weights: Floats
     """For each pair, the weight behind `q`: a mantissa and a scale."""
     greedy: NDArray[np.uint32]
     history: Floats
-    """For each stretch of the run: its episodes, reward, cut episodes, steps used and changes of action."""
-    counts: NDArray[np.uint64]
+    counts: _native.Counts
     has_policy: bool
     """Whether `greedy` is more than the seed's choice among ties."""
     prefers_tried: bool = False
     """Whether an untried action's first value has stopped counting against those that were tried."""
 
     @staticmethod
-    def blank(allowed: Flags, q: Floats | float, policy: Policy | None, seed: int) -> Memory:
+    def blank(allowed: Flags, q: Floats | float, policy: PolicyTable | None, seed: int) -> LearnerState:
         rng, is_flat = np.random.default_rng(seed), policy is None and np.ndim(q) == 0
         q = np.where(allowed, q, -np.inf)
         best = allowed
         if not is_flat:
-            scores = q if policy is None else np.where(allowed, policy._probabilities, -1)
+            scores = q if policy is None else np.where(allowed, policy.probabilities, -1)
             best = scores == scores.max(axis=1, keepdims=True)
         informed = policy is not None or bool((allowed & ~best).any())
-        history = np.zeros((_native.HISTORY_POINTS, 5))
-        return Memory(q, np.zeros((*q.shape, 2)), _draw_actions(best, rng), history, new_counts(), informed)
+        history = np.zeros((_native.HISTORY_POINTS, len(Stretches._fields)))
+        return LearnerState(q, np.zeros((*q.shape, 2)), _draw_actions(best, rng), history, _native.Counts(), informed)
 
     @property
     def tried(self) -> Flags:
         return self.weights[..., 0] > 0
 
-    def copy(self) -> Memory:
+    def copy(self) -> LearnerState:
         return copy.deepcopy(self)
 
-    def afresh(self) -> Memory:
+    def afresh(self) -> LearnerState:
         """For an evaluation that starts from this Q and policy, with no weight behind them."""
         blank = np.zeros_like(self.weights), self.greedy.copy(), np.zeros_like(self.history)
-        return Memory(self.q, *blank, self.counts, self.has_policy)
+        return LearnerState(self.q, *blank, self.counts, self.has_policy)
 
-    def learner(self, moments: Floats | None = None) -> Learner:
-        sums = np.empty(0) if moments is None else moments.ravel()
-        return Learner(self.q.ravel(), self.weights.ravel(), self.greedy, self.history.ravel(), sums)
+    def arrays(self, moments: Moments | None = None) -> LearnerArrays:
+        """As the engine takes them. It adds each pair's returns to any `moments`."""
+        sums, kind = (np.empty(0), None) if moments is None else (moments.sums.ravel(), moments.kind)
+        return LearnerArrays(self.q.ravel(), self.weights.ravel(), self.greedy, self.history.ravel(), sums, kind)
 
-    def tried_actions(self) -> NDArray[np.int64]:
+    @property
+    def stretches(self) -> Stretches:
+        """Those that have been played."""
+        return Stretches.of(self.history[Stretches.of(self.history).episodes > 0])
+
+    def tried_actions(self) -> Ints:
         """The greedy actions, with the best tried one in place of any that is untried."""
         actions = self.greedy.astype(np.int64)
         pairs = np.flatnonzero(tried := self.tried)
@@ -94,13 +117,3 @@ def _draw_actions(among: Flags, rng: np.random.Generator) -> NDArray[np.uint32]:
         missed = np.flatnonzero(~among[np.arange(len(among)), actions])
         actions[missed] = (rng.random((len(missed), among.shape[1])) * among[missed]).argmax(axis=1)
     return actions
-
-
-class Learner(NamedTuple):
-    """A `Memory` as the engine takes it."""
-
-    q: Floats
-    weights: Floats
-    greedy: NDArray[np.uint32]
-    history: Floats
-    moments: Floats

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrs.arguments import flag
+from mcrs.core.arguments import flag
+from mcrs.core.layout import Layout
+from mcrs.environments.environment import laid_out
+from mcrs.environments.mdp import MDP
 from mcrs.envs._rules import Outcome, from_rules
-from mcrs.layout import Layout
-from mcrs.sources.mdp import MDP
 
 CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
 BUST = 0
@@ -51,8 +52,7 @@ def blackjack(natural: bool = False) -> MDP:
             kind = Natural if natural and {first, second} == {1, 10} else Hand
             start[kind(total, dealer, usable)] += CARDS[dealer] * CARDS[first] * CARDS[second] * chance
     mdp = from_rules(hands + naturals, ("stick", "hit"), start, _outcomes)
-    mdp._layout = _layout(hands, len(naturals))
-    return mdp
+    return laid_out(mdp, _layout(hands, len(naturals)))
 
 
 def _add(total: int, usable: bool, card: int) -> tuple[int, bool]:
@@ -73,7 +73,7 @@ def _draws_to(least: int, total: int, usable: bool) -> dict[tuple[int, bool], fl
     return finals
 
 
-def _outcomes(hand: Hand, action: str) -> Iterator[Outcome]:
+def _outcomes(hand: Hand, action: str) -> Iterator[Outcome[Hand]]:
     if action == "hit":
         for card, chance in CARDS.items():
             total, usable = _add(hand.player, hand.usable_ace, card)
@@ -92,6 +92,5 @@ def _layout(hands: list[Hand], n_naturals: int) -> Layout:
     row, column = (np.concatenate([it, np.full(n_naturals, -1)]) for it in (21 - player, dealer - 1 + 11 * usable))
     cards = ("A", *map(str, range(2, 11)))
     title = "dealer shows (left: no usable ace; right: usable ace)"
-    return Layout(
-        row, column, tuple(map(str, range(21, 11, -1))), (*cards, "", *cards), ("S", "H"), "player's sum", title
-    )
+    totals = tuple(map(str, range(21, 11, -1)))
+    return Layout(row, column, totals, (*cards, "", *cards), ("S", "H"), "player's sum", title)

@@ -1,12 +1,14 @@
 """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024): a model of sepsis care, fitted to MIMIC-III."""
 
-from typing import Any
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
-from mcrs.errors import missing
+from mcrs.core.errors import missing
+from mcrs.core.types import Floats
+from mcrs.environments.mdp import MDP
 from mcrs.policy import Policy
-from mcrs.sources.mdp import MDP
 
 TERMINAL = 713, 714, 715  # death, survival, and the absorbing state after them
 
@@ -24,13 +26,10 @@ def icu_sepsis_clinician() -> Policy:
     return Policy(table, states=range(table.shape[0]), actions=range(table.shape[1]))
 
 
-def _arrays(*names: str) -> list[Any]:
+def _arrays(*names: str) -> list[Floats]:
     """Reads the package's data file, since importing the package would bring in the old `gym`."""
-    from importlib.metadata import PackageNotFoundError, distribution
-
-    try:
-        path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
-    except PackageNotFoundError as error:
-        raise missing("icu-sepsis") from error
-    with np.load(str(path)) as arrays:
+    package = find_spec("icu_sepsis")
+    if package is None or package.origin is None:
+        raise missing("icu-sepsis")
+    with np.load(Path(package.origin).parent / "envs/assets/dynamics.npz") as arrays:
         return [arrays[name] for name in names]

@@ -6,42 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from mcrs.arguments import choice, flag, floats, shown
+from mcrs.core.arguments import choice, flag, floats, shown
+from mcrs.core.labels import find
+from mcrs.environments.mdp import MDP
 from mcrs.envs._rules import Outcome, from_rules, reachable_states
-from mcrs.labels import find
-from mcrs.sources.mdp import MDP
 
 LINES = (0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)
 EMPTY = "." * 9
 
 
-def noughts_and_crosses(opponent: str | Callable[[str], Any] = "random", *, first: bool = True) -> MDP:
+def noughts_and_crosses(opponent: str | Callable[[str], object] = "random", *, first: bool = True) -> MDP:
     """The player is X, and moves `first` or second. A win gives 1, a draw 0 and a loss −1.
 
     A state is the board as nine characters, row by row, such as "X...O....". An action is a square, 0 to 8;
     only free ones are allowed. `opponent` is "random", "perfect" (any of its best moves alike), or a
     function of the board that gives a square, nine probabilities, or a dict of them by square.
     """
-    rule = (
-        opponent
-        if callable(opponent)
-        else {"random": _random, "perfect": _perfect}[choice("opponent", opponent, ("random", "perfect"))]
-    )
+    rule = opponent if callable(opponent) else OPPONENTS[choice("opponent", opponent, OPPONENTS)]
 
     @functools.cache
-    def replies(board: str) -> list[Outcome]:
+    def replies(board: str) -> list[Outcome[str]]:
         if (result := _result(board)) is not None:
             return [(1, None, result)]
         boards = [(chance, _mark(board, square, "O")) for square, chance in _as_chances(rule(board), board).items()]
-        return [
-            (chance, after, 0) if (result := _result(after)) is None else (chance, None, result)
-            for chance, after in boards
-        ]
+        return [(chance, after if _result(after) is None else None, _result(after) or 0) for chance, after in boards]
 
-    def outcomes(board: str, square: int) -> list[Outcome]:
+    def outcomes(board: str, square: int) -> list[Outcome[str]]:
         return replies(_mark(board, square, "X")) if board[square] == "." else []
 
-    start = {EMPTY: 1.0} if flag("first", first) else {board: chance for chance, board, _ in replies(EMPTY)}
+    start = {EMPTY: 1.0} if flag("first", first) else {board: chance for chance, board, _ in replies(EMPTY) if board}
     boards = reachable_states(start, range(9), outcomes)
     return from_rules(boards, range(9), start, outcomes)
 
@@ -80,14 +73,14 @@ def _perfect(board: str) -> dict[int, float]:
     return dict.fromkeys(best, 1 / len(best))
 
 
-def _as_chances(answer: Any, board: str) -> dict[int, float]:
+OPPONENTS = {"random": _random, "perfect": _perfect}
+
+
+def _as_chances(answer: object, board: str) -> dict[int, float]:
     if isinstance(answer, (list, tuple, np.ndarray)):
         answer = dict(enumerate(floats("the opponent's probabilities", answer, (9,)).tolist()))
-    chances = {
-        square: chance
-        for square, chance in (answer if isinstance(answer, Mapping) else {answer: 1}).items()
-        if chance != 0
-    }
+    given: Mapping[Any, float] = answer if isinstance(answer, Mapping) else {answer: 1}
+    chances = {square: chance for square, chance in given.items() if chance != 0}
     if not all(find(range(9), square) in _free(board) for square in chances) or not chances:
         raise ValueError(f"on the board {board!r} the opponent must choose among the free squares, not {shown(answer)}")
     return {int(square): chance for square, chance in chances.items()}

@@ -1,10 +1,10 @@
 """Example 5.5 of Sutton and Barto, in which ordinary importance sampling has infinite variance."""
 
+from mcrs.environments.mdp import MDP
 from mcrs.envs._rules import Outcome, from_rules
-from mcrs.sources.mdp import MDP
 
 
 def one_state_loop() -> MDP:
     """In the one state, 0, "back" returns with probability 0.9 and otherwise ends with reward 1. "end" ends with 0."""
-    outcomes: dict[str, list[Outcome]] = {"back": [(0.9, 0, 0), (0.1, None, 1)], "end": [(1, None, 0)]}
+    outcomes: dict[str, list[Outcome[int]]] = {"back": [(0.9, 0, 0), (0.1, None, 1)], "end": [(1, None, 0)]}
     return from_rules([0], list(outcomes), {0: 1}, lambda _, action: outcomes[action])

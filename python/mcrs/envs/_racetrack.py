@@ -3,15 +3,15 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from mcrs.arguments import number, shown, whole
+from mcrs.core.arguments import number, shown, whole
+from mcrs.core.layout import Layout
+from mcrs.environments.environment import laid_out
+from mcrs.environments.mdp import MDP
 from mcrs.envs._rules import Outcome, from_rules, reachable_states
-from mcrs.layout import Layout
-from mcrs.sources.mdp import MDP
 
 TRACK = """
 ####..........F
@@ -48,7 +48,7 @@ def racetrack(track: str = TRACK, *, noise: float = 0.1, max_speed: int = 4) -> 
     """
     noise, max_speed = number("noise", noise, 0, 1, ends="[)"), whole("max_speed", max_speed, high=20)
     cells = _read(track)
-    grid = [Car(*place, 0, 0) for place, cell in cells.items() if cell == "S"]
+    starts = [Car(*place, 0, 0) for place, cell in cells.items() if cell == "S"]
 
     @functools.cache
     def drive(car: Car) -> list[tuple[float, Car | None]]:
@@ -56,33 +56,23 @@ def racetrack(track: str = TRACK, *, noise: float = 0.1, max_speed: int = 4) -> 
             if (cell := cells.get((car.row - rows, car.column + columns))) == "F":
                 return [(1, None)]
             if cell is None:
-                return [(1 / len(grid), fresh) for fresh in grid]
+                return [(1 / len(starts), fresh) for fresh in starts]
         return [(1, car._replace(row=car.row - car.up, column=car.column + car.right))]
 
-    def outcomes(car: Car, action: tuple[int, ...]) -> Iterator[Outcome]:
+    def outcomes(car: Car, action: tuple[int, ...]) -> Iterator[Outcome[Car]]:
         up, right = car.up + action[0], car.right + action[1]
         if 0 <= up <= max_speed and 0 <= right <= max_speed and up + right > 0:
             for chance, moving in ((1 - noise, Car(car.row, car.column, up, right)), (noise, car)):
                 yield from ((chance * share, after, -1) for share, after in drive(moving) if chance > 0)
 
-    cars = sorted(reachable_states(grid, ACCELERATIONS, outcomes))
+    cars = sorted(reachable_states(starts, ACCELERATIONS, outcomes))
     if not any(after is None for car in cars for action in ACCELERATIONS for _, after, _ in outcomes(car, action)):
         raise ValueError("the finish cannot be reached: cars only drive up and to the right")
-    mdp = from_rules(cars, ACCELERATIONS, dict.fromkeys(grid, 1 / len(grid)), outcomes)
+    mdp = from_rules(cars, ACCELERATIONS, dict.fromkeys(starts, 1 / len(starts)), outcomes)
     row, column, *_ = np.array(cars).T
-    height, width = np.max(list(cells), axis=0) + 1
-    symbols = tuple("↙↓↘←·→↖↑↗")
-    mdp._layout = Layout(
-        row,
-        column,
-        tuple(map(str, range(height))),
-        tuple(map(str, range(width))),
-        symbols,
-        "row",
-        "column",
-        tuple((*place, cell) for place, cell in cells.items() if cell == "F"),
-    )
-    return mdp
+    row_ticks, column_ticks = (tuple(map(str, range(last + 1))) for last in np.max(list(cells), axis=0))
+    finish = tuple((*place, cell) for place, cell in cells.items() if cell == "F")
+    return laid_out(mdp, Layout(row, column, row_ticks, column_ticks, tuple("↙↓↘←·→↖↑↗"), "row", "column", finish))
 
 
 def _read(track: str) -> dict[tuple[int, int], str]:
@@ -91,17 +81,15 @@ def _read(track: str) -> dict[tuple[int, int], str]:
         raise TypeError(f"track must be text, with one line a row, not {shown(track)}")
     lines = [line.rstrip().upper() for line in track.splitlines() if line.strip()]
     margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
-    cells = {
-        (row, column): cell
-        for row, line in enumerate(lines)
-        for column, cell in enumerate(line[margin:])
-        if cell not in "# "
-    }
-    for (row, column), cell in cells.items():
-        if cell not in ".SF":
-            raise ValueError(
-                f"track has {cell!r} in row {row}, column {column}: use '.' for road, '#' for wall, 'S' and 'F'"
-            )
+    cells = {}
+    for row, line in enumerate(lines):
+        for column, cell in enumerate(line[margin:]):
+            if cell in ".SF":
+                cells[row, column] = cell
+            elif cell not in "# ":
+                raise ValueError(
+                    f"track has {cell!r} in row {row}, column {column}: use '.' for road, '#' for wall, 'S' and 'F'"
+                )
     if not {"S", "F"} <= {*cells.values()}:
         raise ValueError("track needs a start line of 'S' and a finish line of 'F'")
     return cells
@@ -111,8 +99,6 @@ def _read(track: str) -> dict[tuple[int, int], str]:
 def _path(up: int, right: int) -> list[tuple[int, int]]:
     """The cells that a straight line between two cells' centres runs through, in order. A corner that it only
     touches is not one."""
-    crossings = sorted(
-        {Fraction(2 * edge + 1, 2 * speed) for speed in (up, right) for edge in range(speed)} | {Fraction(1)}
-    )
+    crossings = sorted({(edge + 0.5) / speed for speed in (up, right) for edge in range(speed)} | {1.0})
     middles = [(before + after) / 2 for before, after in itertools.pairwise(crossings)]
     return [(round(up * middle), round(right * middle)) for middle in middles]

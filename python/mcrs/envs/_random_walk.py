@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mcrs.arguments import whole
-from mcrs.layout import grid_layout
-from mcrs.sources.mdp import MDP
+from mcrs.core.arguments import whole
+from mcrs.core.layout import grid_layout
+from mcrs.environments.environment import laid_out
+from mcrs.environments.mdp import MDP
 
 
 def random_walk(n_states: int = 5) -> MDP:
@@ -18,5 +19,4 @@ def random_walk(n_states: int = 5) -> MDP:
     inside = landing.clip(0, n_states - 1)
     columns = state, action, inside, np.ones(len(state)), landing == n_states, landing != inside
     mdp = MDP.from_outcomes(*columns, start=n_states // 2, actions=("left", "right"))
-    mdp._layout = grid_layout((1, n_states), "←→") if n_states <= 50 else None
-    return mdp
+    return laid_out(mdp, grid_layout((1, n_states), "←→") if n_states <= 50 else None)

@@ -2,37 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from mcrs.sources.mdp import MDP
+from mcrs.environments.mdp import MDP
 
-Outcome = tuple[float, Any, float]
+State = TypeVar("State", bound=Hashable)
+Action = TypeVar("Action", bound=Hashable)
+Outcome: TypeAlias = tuple[float, State | None, float]
 """A probability, the next state or `None` if the episode ends, and a reward."""
+Rules: TypeAlias = Callable[[State, Action], Iterable[Outcome[State]]]
 
 
-Rules = Callable[[Any, Any], Iterable[Outcome]]
-
-
-def reachable_states(start: Iterable[Any], actions: Sequence[Hashable], outcomes: Rules) -> list[Any]:
+def reachable_states(start: Iterable[State], actions: Sequence[Action], outcomes: Rules[State, Action]) -> list[State]:
     states = list(start)
-    known = {*states, None}
+    known: set[State | None] = set(states)
     for state in states:
         following = dict.fromkeys(after for action in actions for _, after, _ in outcomes(state, action))
-        states += [after for after in following if after not in known]
+        states += [after for after in following if after is not None and after not in known]
         known.update(following)
     return states
 
 
 def from_rules(
-    states: Sequence[Hashable],
-    actions: Sequence[Hashable],
-    start: Mapping[Any, float],
-    outcomes: Rules,
+    states: Sequence[State], actions: Sequence[Action], start: Mapping[State, float], outcomes: Rules[State, Action]
 ) -> MDP:
     """An action with no `outcomes` is not allowed. An ending names the state that it came from as its next."""
-    place = {state: index for index, state in enumerate(states)}
+    place: dict[State | None, int] = {state: index for index, state in enumerate(states)}
     merged = defaultdict[tuple[int, int, int, float, bool], float](float)
     for index, state in enumerate(states):
         for move, action in enumerate(actions):

@@ -1,1 +1,1 @@
-"""The value of a policy: estimators, fitted models, intervals and diagnostics."""
+"""The public calls that estimate: each reads its keywords, runs the passes, and gives a result."""

@@ -1,249 +1,292 @@
-"""The value of a policy, alone or beside others."""
-
-from __future__ import annotations
+"""The value of a policy, alone or beside others, and the distribution of its return."""
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from mcrs.arguments import DEFAULT, Default, as_list, choice, number, shown, whole
-from mcrs.errors import TruncatedError
-from mcrs.evaluation.appraisal import ESTIMATORS, Needs
-from mcrs.evaluation.judgement import Judgement
-from mcrs.evaluation.played import Played, Stage
-from mcrs.keywords import Keywords
-from mcrs.policy import PolicyLike
+from numpy.typing import ArrayLike
+
+from mcrs import _native
+from mcrs.core.arguments import shown
+from mcrs.core.errors import TruncatedError
+from mcrs.core.types import DEFAULT, PolicyLike, Seed, StartLike, StepLimit, TableLike
+from mcrs.engine.run import Resources, Run, draw_seed
+from mcrs.environments.sampler import Sampler
+from mcrs.estimators import report
+from mcrs.estimators.distribution import distribution
+from mcrs.estimators.intervals import Student
+from mcrs.estimators.terms import EpisodeTerms
+from mcrs.evaluation.passes import Samples, passes_of, read_log, rereads
+from mcrs.evaluation.request import (
+    Request,
+    Source,
+    estimators_that,
+    read_estimand,
+    read_estimators,
+    read_query,
+    read_simulation,
+    read_source,
+    read_uncertainty,
+)
+from mcrs.evaluation.simulated import Rollouts, doublings
+from mcrs.evaluation.simulated_tables import simulate_mean_return
+from mcrs.logs.log import Log
 from mcrs.results.comparison import Comparison
+from mcrs.results.distribution import Distribution
 from mcrs.results.estimate import Estimate
-from mcrs.running import Run, draw_seed, new_counts
-from mcrs.sources.environment import Environment
-from mcrs.tabulation import simulate_returns, stages
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 T = TypeVar("T")
-INTERVALS = "auto", "likelihood", "t", "bootstrap", "betting"
-PLAIN_ON_POLICY = "is", "wis", "pdis", "dais", "wdais", "wpdis"
+Answer = TypeVar("Answer", Estimate, Comparison)
 MAX_KEPT_EPISODES = 500_000_000
 
 
 def policy_value(
-    source: Any,
+    source: Source,
     policy: PolicyLike | str | None = None,
     *,
     episodes: int | None = None,
     tolerance: float | None = None,
     gamma: float = 1.0,
-    start: Any = None,
-    first_action: Any = None,
+    start: StartLike = None,
+    first_action: Hashable = None,
     exploring_starts: bool = False,
-    time_limit: int | Default | None = DEFAULT,
-    max_steps: int | Default | None = DEFAULT,
+    time_limit: StepLimit = DEFAULT,
+    max_steps: StepLimit = DEFAULT,
     reward: str | None = None,
     behavior: PolicyLike | None = None,
     estimator: str = "wis",
-    q: Any = None,
+    q: ArrayLike | str | None = None,
     v: str | None = None,
     clip: float | None = None,
     baseline: float | None = None,
     lookahead: int | None = None,
-    tail: Any = None,
+    tail: TableLike | None = None,
     interval: str | None = "auto",
     confidence_level: float = 0.95,
     n_resamples: int = 1000,
     return_range: tuple[float, float] | None = None,
     max_ratio: float | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Estimate:
-    """The expected return of an episode, within the time limit, with an interval and a verdict.
-
-    On a log, `policy` may be the name of an `extra` column with the target's probability of each logged
-    action, or `None` for the policy that made the log. docs/api.md explains every keyword.
-
-    >>> from mcrs import Episodes
-    >>> rows = {"reward": [1, 0], "behavior_prob": [0.25, 0.5], "new": [0.75, 0.5]}
-    >>> log = Episodes.from_frame(rows, episode=None, extra="new")
-    >>> policy_value(log, "new").value, policy_value(log, "new", estimator="is").value
-    (0.75, 1.5)
-    """
-    keywords = Keywords(**locals())
-    is_plain = choice("estimator", estimator, ESTIMATORS) in PLAIN_ON_POLICY
-    is_simulated = is_plain and isinstance(source, Environment) and behavior is None
-    settle(keywords, [estimator], "t" if is_simulated else "likelihood")
-    with keywords.run() as run:
-        if is_simulated and keywords.interval in ("t", None):
-            # A simulator that cuts episodes by itself needs them all looked at, as a log does.
-            with contextlib.suppress(TruncatedError):
-                return _streamed(keywords, run)
-        return judge(keywords, {None: policy}, [estimator], run, lambda judgement: judgement.estimate(None, estimator))
+    """policy_value"""
+    request = Request(
+        read_source(source),
+        {None: read_query(policy, behavior, q, v, clip, baseline, max_ratio)},
+        read_estimators([estimator]),
+        read_estimand(gamma, time_limit, reward, lookahead, tail, return_range),
+        read_simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        read_uncertainty(interval, confidence_level, n_resamples),
+        Resources(threads, executor, progress),
+        rng,
+    )
+    return _estimate(request.checked())
 
 
 def compare(
-    source: Any,
+    source: Source,
     policies: Mapping[Any, PolicyLike | str | None],
     *,
     estimators: Iterable[str] = ("wis", "wdr", "model"),
     episodes: int | None = None,
     tolerance: float | None = None,
     gamma: float = 1.0,
-    start: Any = None,
-    first_action: Any = None,
+    start: StartLike = None,
+    first_action: Hashable = None,
     exploring_starts: bool = False,
-    time_limit: int | Default | None = DEFAULT,
-    max_steps: int | Default | None = DEFAULT,
+    time_limit: StepLimit = DEFAULT,
+    max_steps: StepLimit = DEFAULT,
     reward: str | None = None,
     behavior: PolicyLike | None = None,
-    q: Any = None,
+    q: ArrayLike | str | Mapping[Any, ArrayLike | str] | None = None,
     v: str | Mapping[Any, str] | None = None,
     clip: float | None = None,
     baseline: float | None = None,
     lookahead: int | None = None,
-    tail: Any = None,
+    tail: TableLike | None = None,
     interval: str | None = "auto",
     confidence_level: float = 0.95,
     n_resamples: int = 1000,
     return_range: tuple[float, float] | None = None,
     max_ratio: float | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Comparison:
-    """Several policies and estimators side by side, in shared passes over one log.
-
-    It takes the keywords of `policy_value`, and `q` and `v` may be dicts by the name of the policy. On an
-    environment without `behavior`, each policy is simulated by itself, and there is no behaviour policy to improve on.
-    """
-    arguments = {name: value for name, value in locals().items() if name not in ("policies", "estimators")}
+    """compare"""
     if not isinstance(policies, Mapping) or not policies:
         raise TypeError(f"policies must be a dict of one or more policies by name, not {shown(policies)}")
-    names = estimator_names(estimators)
-    keywords = Keywords(**arguments, policy=policies)
-    if isinstance(source, Environment) and behavior is None:
-        keywords.check_estimators(names, ESTIMATORS)
-        own = {name: arguments | {"q": keywords.for_policy(name, policies).q} for name in policies}
-        seeds = {name: draw_seed(rng) + place for place, name in enumerate(policies)}
-        return Comparison(
-            {(name, it): _alone(own[name], policies[name], it, seeds[name]) for name in policies for it in names},
-            {},
-            None,
-        )
-    settle(keywords, names, "likelihood")
-
-    def result(judgement: Judgement) -> Comparison:
-        estimates = {(name, estimator): judgement.estimate(name, estimator) for name in policies for estimator in names}
-        logged = float(next(iter(judgement.appraisals.values())).returns.mean())
-        return Comparison(estimates, {name: judgement.improvement(name) for name in policies}, logged)
-
-    with keywords.run() as run:
-        return judge(keywords, dict(policies), names, run, result)
-
-
-def _alone(arguments: dict[str, Any], policy: Any, estimator: str, seed: int) -> Estimate:
-    own: dict[str, Any] = {"rng": seed} | ({} if estimator in ("dr", "wdr") else {"q": None})
-    return policy_value(**arguments | own, policy=policy, estimator=estimator)
-
-
-def estimator_names(estimators: Iterable[str]) -> list[str]:
-    names = as_list(estimators)
-    if not names:
-        raise ValueError("estimators is empty")
-    return list(dict.fromkeys(choice("estimator", name, ESTIMATORS) for name in names))
-
-
-def settle(keywords: Keywords, estimators: Sequence[str], automatic: str) -> None:
-    """Checks the keywords that concern estimators and intervals, and chooses the interval."""
-    keywords.check_estimators(estimators, ESTIMATORS)
-    if keywords.interval is not None and choice("interval", keywords.interval, INTERVALS) == "auto":
-        keywords.interval = automatic
-    keywords.n_resamples = whole("n_resamples", keywords.n_resamples, high=10**8)
-    if keywords.max_ratio is not None:
-        keywords.max_ratio = number("max_ratio", keywords.max_ratio, 1)
-    if keywords.interval != "bootstrap":
-        keywords.refuse("without interval='bootstrap'", "n_resamples")
-    if keywords.interval is None:
-        keywords.refuse("with interval=None", "tolerance", "max_ratio", "confidence_level")
-    if keywords.interval == "betting" and keywords.return_range is None:
-        raise ValueError("interval='betting' needs return_range, the bounds of an episode's return")
-    if keywords.tail is not None and keywords.time_limit is not None:
-        keywords.refuse("with tail=, which finishes the episodes. To end them early, use lookahead=", "time_limit")
-
-
-def _streamed(keywords: Keywords, run: Run) -> Estimate:
-    keywords.check_value_model()
-    stage = Stage(keywords, {None: keywords.policy})
-    play = stage.play._replace(accepts_truncation=keywords.tail is not None)
-    estimate = simulate_returns(keywords, stage.player, play, stage.time_limit, run)
-    return estimate if keywords.interval else replace(estimate, confidence_interval=None)
-
-
-def judge(
-    keywords: Keywords, policies: dict[Any, Any], estimators: Sequence[str], run: Run, result: Callable[[Judgement], T]
-) -> T:
-    """The `result` of reading a log, or an environment's episodes as one."""
-    if not isinstance(keywords.source, Environment):
-        judgement = Judgement(keywords, policies, estimators, run)
-        run.partial = lambda: result(judgement) if judgement.is_read else None
-        return result(judgement.read())
-
-    if (keywords.episodes or 0) > MAX_KEPT_EPISODES and keywords.tolerance is None:
+    if isinstance(v, str) and len(policies) > 1:
         raise ValueError(
-            f"this keeps a few numbers for each episode, so {keywords.episodes:,} are too many: the limit is "
+            "v is the mean of q under one policy, so one column cannot serve several: pass v= a dict of columns by the "
+            "name of the policy"
+        )
+    qs, vs = _by_policy("q", q, policies), _by_policy("v", v, policies)
+    request = Request(
+        read_source(source),
+        {
+            name: read_query(it, behavior, qs[name], vs[name], clip, baseline, max_ratio)
+            for name, it in policies.items()
+        },
+        read_estimators(estimators),
+        read_estimand(gamma, time_limit, reward, lookahead, tail, return_range),
+        read_simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        read_uncertainty(interval, confidence_level, n_resamples),
+        Resources(threads, executor, progress),
+        rng,
+    ).checked()
+    if isinstance(request.source, Sampler) and behavior is None:
+        return _compare_on_policy(request)
+    with request.run() as run:
+        return _to_tolerance(request, run, _comparison)
+
+
+def return_distribution(
+    source: Source,
+    policy: PolicyLike | str | None = None,
+    *,
+    episodes: int | None = None,
+    gamma: float = 1.0,
+    start: StartLike = None,
+    first_action: Hashable = None,
+    exploring_starts: bool = False,
+    time_limit: StepLimit = DEFAULT,
+    max_steps: StepLimit = DEFAULT,
+    reward: str | None = None,
+    behavior: PolicyLike | None = None,
+    tail: TableLike | None = None,
+    confidence_level: float = 0.95,
+    return_range: tuple[float, float] | None = None,
+    max_ratio: float | None = None,
+    rng: Seed = None,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Distribution:
+    """return_distribution"""
+    request = Request(
+        read_source(source),
+        {None: read_query(policy, behavior, max_ratio=max_ratio)},
+        read_estimators(["wis"]),
+        read_estimand(gamma, time_limit, reward, None, tail, return_range),
+        read_simulation(episodes, None, start, first_action, exploring_starts, max_steps),
+        read_uncertainty("likelihood", confidence_level),
+        Resources(threads, executor, progress),
+        rng,
+    )
+    with request.checked().run() as run:
+        return next(
+            _answers(request, run, lambda samples, request: distribution(samples[None], request.uncertainty.level))
+        )
+
+
+def _estimate(request: Request) -> Estimate:
+    """Of one policy, by one estimator."""
+    ((name, estimator),), uncertainty = request.estimators.items(), request.uncertainty
+    is_plain = estimator.is_plain_mean and isinstance(request.source, Sampler) and request.query.behavior is None
+    if is_plain and uncertainty.is_automatic:
+        uncertainty = uncertainty._replace(method=Student())
+    with request.run() as run:
+        if (
+            isinstance(request.source, Sampler)
+            and is_plain
+            and not (uncertainty.method and uncertainty.method.needs_episodes)
+        ):
+            # A simulator that cuts episodes by itself needs them all looked at, as a log does.
+            with contextlib.suppress(TruncatedError):
+                return simulate_mean_return(request.source, request, run)
+        return _to_tolerance(
+            request, run, lambda samples, _: report.estimate(samples[None], name, estimator, uncertainty)
+        )
+
+
+def _comparison(samples: Samples, request: Request) -> Comparison:
+    estimates = {
+        (policy, name): report.estimate(sample, name, estimator, request.uncertainty)
+        for policy, sample in samples.items()
+        for name, estimator in request.estimators.items()
+    }
+    gains = {policy: report.improvement(it, request.uncertainty, len(samples)) for policy, it in samples.items()}
+    return Comparison(estimates, gains, float(next(iter(samples.values()))[EpisodeTerms].returns.mean()))
+
+
+def _compare_on_policy(request: Request) -> Comparison:
+    """Each policy is simulated by itself."""
+    seeds, estimates = [draw_seed(request.rng) + place for place in range(len(request.queries))], {}
+    for (policy, query), seed in zip(request.queries.items(), seeds, strict=True):
+        for name, estimator in request.estimators.items():
+            own = query if "q" in estimator.keywords else query._replace(q=None)
+            estimates[policy, name] = _estimate(
+                request._replace(queries={None: own}, estimators={name: estimator}, rng=seed)
+            )
+    return Comparison(estimates, {}, None)
+
+
+def _by_policy(role: str, given: Mapping[Hashable, T] | T, names: Collection[Hashable]) -> Mapping[Hashable, T]:
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(names, given)
+    if set(given) != set(names):
+        raise ValueError(f"as a dict, {role} needs an entry for each of the policies {list(names)}")
+    return given
+
+
+def _to_tolerance(request: Request, run: Run, answer_of: Callable[[Samples, Request], Answer]) -> Answer:
+    """The first answer whose intervals all hold and are narrow enough, or else the last."""
+    for answer in _answers(request, run, answer_of):
+        if request.simulation.tolerance is None:
+            return answer
+        estimates = answer.estimates.values() if isinstance(answer, Comparison) else [answer]
+        if converged := all(_width(it) <= 2 * request.simulation.tolerance for it in estimates):
+            break
+    return replace(answer, converged=converged)
+
+
+def _width(estimate: Estimate) -> float:
+    interval = estimate.confidence_interval
+    return (
+        interval.high - interval.low if interval and not estimate.doubts and interval.high >= interval.low else math.inf
+    )
+
+
+def _answers(request: Request, run: Run, answer_of: Callable[[Samples, Request], T]) -> Iterator[T]:
+    """The one answer from a log, or from an environment one at each doubling of the episodes."""
+    if not isinstance(sampler := request.source, Sampler):
+        samples = read_log(sampler, request, run)
+        yield run.finish(lambda: answer_of(samples, request))
+        return
+    if (episodes := request.simulation.episodes or 0) > MAX_KEPT_EPISODES and request.simulation.tolerance is None:
+        raise ValueError(
+            f"this keeps a few numbers for each episode, so {episodes:,} are too many: the limit is "
             f"{MAX_KEPT_EPISODES:,}. Only on-policy simulation with the t interval keeps none"
         )
-    stage, seed, counts = Stage(keywords, policies), draw_seed(keywords.rng), new_counts()
-    if stage.sets_first_action and Needs(estimators, keywords).value_model:
-        raise ValueError(
-            "dr, wdr, model and magic follow the policy from the first step, so the first action cannot be set"
-        )
-    for more in stages(keywords, counts, run, MAX_KEPT_EPISODES // 8):
-        answer, played = _judge_played(keywords, stage, estimators, int(counts[0]) + more, seed, run, result)
-        if keywords.tolerance is None:
-            return answer
-        counts[:] = played.counts
-        if converged := _widest(answer) <= 2 * keywords.tolerance:
-            break
-    return replace(answer, converged=converged)  # type: ignore[type-var]
+    rollouts, seed, counts = Rollouts(sampler, request), draw_seed(request.rng), _native.Counts()
+    if rollouts.sets_first_action and any(it.needs_value_model for it in request.estimators.values()):
+        followers = estimators_that(lambda it: it.needs_value_model)
+        raise ValueError(f"{followers} follow the policy from the first step, so the first action cannot be set")
+    for total in doublings(sampler, request.simulation, counts, run, MAX_KEPT_EPISODES // 8):
+        counts.episodes = counts.steps = counts.chunks = 0  # each look plays all its episodes afresh
+        yield _from_played(rollouts, rollouts.parts(total, seed, counts, run), total, request, run, answer_of)
 
 
-def _judge_played(
-    keywords: Keywords,
-    stage: Stage,
-    estimators: Sequence[str],
+def _from_played(
+    rollouts: Rollouts,
+    parts: Iterator[Log],
     episodes: int,
-    seed: int,
+    request: Request,
     run: Run,
-    result: Callable[[Judgement], T],
-) -> tuple[T, Played]:
-    needs = Needs(estimators, keywords)
-    played = Played(stage, episodes, seed, run, keep=needs.rereads)
-    models = stage.spreads(keywords, episodes)
-
-    def judgement_of(source: Any) -> Judgement:
-        judgement = Judgement(stage.log_keywords(keywords, source), stage.log_policies(), estimators, run, models)
-        judgement.timing.is_reported = stage.play.cut_at == stage.time_limit
-        return judgement
-
-    def partial() -> T | None:
-        if needs.rereads and not judgement.is_read:
-            logs = played.kept + played.salvage()
-            return result(judgement_of(logs).read()) if logs else None
-        for log in played.salvage():
-            judgement.add(judgement.timing(log))
-        return result(judgement) if judgement.episodes else None
-
-    judgement, run.partial = judgement_of(played), partial
-    return result(judgement.read()), played
-
-
-def _widest(answer: Any) -> float:
-    """An interval that may not hold counts as unbounded."""
-    estimates: Any = answer.estimates.values() if isinstance(answer, Comparison) else [answer]
-    widths = [math.inf if it.doubts else it.confidence_interval.high - it.confidence_interval.low for it in estimates]
-    return float(max(width if width >= 0 else math.inf for width in widths))
+    answer_of: Callable[[Samples, Request], T],
+) -> T:
+    """The parts are kept only if they are to be read again."""
+    if not rereads(passes_of(request.estimators.values(), request.query)):
+        samples = rollouts.read(parts, episodes, run)
+        return run.finish(lambda: answer_of(samples, request))
+    kept: list[Log] = []
+    with run.until_interrupted():
+        kept.extend(parts)
+    return run.finish(lambda: answer_of(rollouts.read(kept, episodes, run), request), has_work=bool(kept))

@@ -1,1 +1,1 @@
-"""What comes back, and how it prints and is saved."""
+"""What comes back, and the verdict on it."""

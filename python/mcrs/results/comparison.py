@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mcrs.results.display import Column, Result, rounded, text
-from mcrs.results.estimate import Estimate, convergence_note, verdict_notes
+from mcrs.display.estimates import plot_comparison
+from mcrs.display.result import Column, Result, Rows, rounded, text
+from mcrs.results.estimate import Estimate, convergence_note, error_bar, estimate_columns, scope_of, verdict_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
 class Comparison(Result):
     """`c["name", "wis"]` is an `Estimate`."""
 
-    estimates: dict[tuple[Any, str], Estimate]
-    improvement: dict[Any, Estimate]
+    estimates: dict[tuple[Hashable, str], Estimate]
+    improvement: dict[Hashable, Estimate]
     """Each policy's `wis` minus the log's mean return. The intervals hold for all the policies together."""
     behavior_value: float | None
     """The log's mean return."""
     converged: bool | None = None
 
-    def __getitem__(self, key: tuple[Any, str]) -> Estimate:
+    def __getitem__(self, key: tuple[Hashable, str]) -> Estimate:
         if key not in self.estimates:
             raise KeyError(f"{key!r} is not among the (policy, estimator) pairs {list(self.estimates)}")
         return self.estimates[key]
@@ -33,18 +34,14 @@ class Comparison(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The estimates and their intervals. Hollow markers are not reliable."""
-        from mcrs.plots.estimates import plot_comparison
-
-        return plot_comparison(self, ax)
+        return plot_comparison({key: error_bar(it) for key, it in self.estimates.items()}, self.behavior_value, ax)
 
     def _heading(self) -> str:
-        return f"Policy values{next(iter(self.estimates.values()))._basis()}"
+        return f"Policy values{scope_of(next(iter(self.estimates.values())))}"
 
-    def _table_columns(self, rows: Callable[[int], Any]) -> dict[str, Column]:
-        records = [
-            {"policy": name, "estimator": estimator, **it._row()} for (name, estimator), it in self.estimates.items()
-        ]
-        return {field: [record[field] for record in records] for field in records[0]}
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        policy, estimator = map(list, zip(*self.estimates, strict=True))
+        return {"policy": policy, "estimator": estimator, **estimate_columns(list(self.estimates.values()))}
 
     def _notes(self) -> list[str]:
         notes = [
@@ -66,9 +63,6 @@ class Comparison(Result):
         common = [it for it in assumptions if all(it in estimate.assumptions for estimate in self.estimates.values())]
         notes += verdict_notes(common, ())
         notes += [f"Some estimates assume {assumption}." for assumption in assumptions if assumption not in common]
-        doubtful = any(not it.reliable for it in self.estimates.values())
-        return (
-            notes
-            + ["Each estimate's `reasons` says why it is not reliable."] * doubtful
-            + convergence_note(self.converged)
-        )
+        if not all(it.reliable for it in self.estimates.values()):
+            notes.append("Each estimate's `reasons` says why it is not reliable.")
+        return notes + convergence_note(self.converged)

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcrs.arguments import Floats, floats, number
-from mcrs.results.display import Column, Result
+from mcrs.core.arguments import floats, number
+from mcrs.core.types import Floats
+from mcrs.display.estimates import plot_distribution
+from mcrs.display.result import Column, Result, Rows
 from mcrs.results.estimate import Interval, verdict_notes
+from mcrs.results.verdict import Numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+class Knots(NamedTuple):
+    """The returns at which the band was worked out, and its ends there."""
+
+    returns: Floats
+    low: Floats
+    high: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,9 +33,7 @@ class Distribution(Result):
 
     returns: Floats
     cumulative: Floats
-    _knots: Floats
-    _low: Floats
-    _high: Floats
+    knots: Knots
     episodes: int
     confidence_level: float
     return_range: tuple[float, float] | None
@@ -37,7 +45,7 @@ class Distribution(Result):
     def reliable(self) -> bool:
         return not self.reasons
 
-    def cdf(self, x: ArrayLike) -> Any:
+    def cdf(self, x: ArrayLike) -> Numbers:
         """The probability of a return of at most `x`."""
         below = 0 * self.cumulative[:1]
         return _like(np.concatenate([below, self.cumulative])[np.searchsorted(self.returns, _points(x), "right")])
@@ -45,19 +53,19 @@ class Distribution(Result):
     def band(self, x: ArrayLike) -> Interval:
         """The bounds on `cdf(x)`."""
         x, (least, most) = _points(x), self._range
-        low = np.concatenate([[0.0], self._low])[np.searchsorted(self._knots, x, "right")]
-        high = np.concatenate([self._high, [1.0]])[np.searchsorted(self._knots, x, "left")]
+        low = np.concatenate([[0.0], self.knots.low])[np.searchsorted(self.knots.returns, x, "right")]
+        high = np.concatenate([self.knots.high, [1.0]])[np.searchsorted(self.knots.returns, x, "left")]
         return Interval(*(_like(np.where(x < least, 0.0, np.where(x >= most, 1.0, end))) for end in (low, high)))
 
-    def quantile(self, p: ArrayLike) -> Any:
+    def quantile(self, p: ArrayLike) -> Numbers:
         """The least return whose `cdf` is at least `p`."""
         place = np.searchsorted(self.cumulative, _probabilities(p) - 1e-12).clip(max=len(self.returns) - 1)
         return _like(self.returns[place] + 0 * self.cumulative[place])
 
     def quantile_interval(self, p: ArrayLike) -> Interval:
         least, most = self._range
-        low = np.concatenate([[least], self._knots])[np.searchsorted(self._high, _probabilities(p))]
-        high = np.concatenate([self._knots, [most]])[np.searchsorted(self._low, _probabilities(p))]
+        low = np.concatenate([[least], self.knots.returns])[np.searchsorted(self.knots.high, _probabilities(p))]
+        high = np.concatenate([self.knots.returns, [most]])[np.searchsorted(self.knots.low, _probabilities(p))]
         return Interval(_like(low.clip(least)), _like(high))
 
     def cvar(self, alpha: float) -> float:
@@ -67,16 +75,17 @@ class Distribution(Result):
     def cvar_interval(self, alpha: float) -> Interval:
         """Without `return_range` it has no lower end: a return worse than any seen could be anything."""
         least, most = self._range
-        low = _tail_mean(np.concatenate([[least], self._knots.clip(least)]), np.concatenate([self._high, [1.0]]), alpha)
+        low = _tail_mean(
+            np.concatenate([[least], self.knots.returns.clip(least)]), np.concatenate([self.knots.high, [1.0]]), alpha
+        )
         return Interval(
-            low, _tail_mean(np.concatenate([self._knots, [most]]), np.concatenate([self._low, [1.0]]), alpha)
+            low,
+            _tail_mean(np.concatenate([self.knots.returns, [most]]), np.concatenate([self.knots.low, [1.0]]), alpha),
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The CDF in its band."""
-        from mcrs.plots.estimates import plot_distribution
-
-        return plot_distribution(self, ax)
+        return plot_distribution(self.returns, lambda x: (self.cdf(x), *self.band(x)), self.confidence_level, ax)
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -88,7 +97,7 @@ class Distribution(Result):
             f"Distribution of the return{limit}, from {self.episodes:,} episodes, {100 * self.confidence_level:g}% band"
         )
 
-    def _table_columns(self, rows: Callable[[int], Any]) -> dict[str, Column]:
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
         returns = self.returns[rows(len(self.returns))]
         return {"return": returns, "cdf": self.cdf(returns), **self.band(returns)._asdict()}
 
@@ -110,7 +119,7 @@ def _probabilities(p: ArrayLike) -> Floats:
     return probabilities
 
 
-def _like(values: Any) -> Any:
+def _like(values: Floats) -> Numbers:
     return values if np.ndim(values) else float(values)
 
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mcrs.arguments import Floats
-from mcrs.results.display import Column, Result, text
+from mcrs import _native
+from mcrs.core.arguments import choice
+from mcrs.core.types import Floats
+from mcrs.display.estimates import ErrorBar, plot_largest_weights, plot_sample_sizes
+from mcrs.display.result import Column, Result, Rows, text
+from mcrs.results.pooling import pool
+from mcrs.results.sums import TableSums
+from mcrs.results.verdict import MIN_EFFECTIVE_SAMPLE_SIZE, Basis, Numbers, verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mcrs.results.values import Values
-
 
 class Interval(NamedTuple):
-    low: Any
-    high: Any
+    low: Numbers
+    high: Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ class Diagnostics:
     variance_support: float = np.nan
     """About how many episodes make up the variance."""
     effective_sample_size_by_step: Floats = field(default_factory=lambda: np.empty(0))
-    influential_episodes: dict[Any, float] = field(default_factory=dict)
+    influential_episodes: dict[Hashable, float] = field(default_factory=dict)
     """The ids of the episodes that move the estimate most, each with the amount that it adds."""
     largest_weights: Floats = field(default_factory=lambda: np.empty(0))
     """The shares of the total weight that the heaviest episodes have, in falling order."""
@@ -66,9 +70,10 @@ class Estimate(Result):
     assumptions: tuple[str, ...] = ()
     converged: bool | None = None
     """Whether the `tolerance` was met, if there was one."""
-    _pool: Values | None = None
     doubts: tuple[str, ...] = ()
     """Those of the `reasons` that undermine the interval too. Without any, it holds even if this is not reliable."""
+    sums: TableSums | None = None
+    """For an on-policy simulation, what `merge` pools."""
 
     @property
     def reliable(self) -> bool:
@@ -82,40 +87,30 @@ class Estimate(Result):
 
     def merge(self, other: Estimate) -> Estimate:
         """Pools two on-policy simulations of one policy's value."""
-        if not isinstance(other, Estimate) or self._pool is None or other._pool is None:
+        if not isinstance(other, Estimate) or self.sums is None or other.sums is None:
             raise ValueError(
                 "only on-policy simulations with the t interval can be merged. For logs, pass a list of them "
                 "as the source"
             )
-        return self._pool.merge(other._pool)._only_entry()
+        return episode_estimate(pool(self.sums, other.sums))
 
     def plot(self, ax: Axes | None = None, *, kind: str = "steps") -> Axes:
         """The weights of an off-policy estimate: their effective sample size by step, or with
         `kind="weights"` the share that the heaviest episodes have."""
-        from mcrs.plots.estimates import plot_weights
-
-        return plot_weights(self, kind, ax)
-
-    def _row(self) -> dict[str, Any]:
-        low, high = self.confidence_interval or (np.nan, np.nan)
-        return {
-            "value": self.value,
-            "standard_error": self.standard_error,
-            "low": low,
-            "high": high,
-            "reliable": self.reliable,
-        }
+        found, kind = self.diagnostics, choice("kind", kind, ("steps", "weights"))
+        if not len(found.largest_weights):
+            raise ValueError(
+                "this estimate has no importance weights to plot: policy_value on a log, or with behavior=, has"
+            )
+        if kind == "steps":
+            return plot_sample_sizes(found.effective_sample_size_by_step, MIN_EFFECTIVE_SAMPLE_SIZE, ax)
+        return plot_largest_weights(found.largest_weights, self.episodes, ax)
 
     def _heading(self) -> str:
-        return self.description + self._basis()
+        return self.description + scope_of(self)
 
-    def _basis(self) -> str:
-        limit = "" if self.time_limit is None else f", within the time limit of {self.time_limit:,} steps"
-        level = "" if self.confidence_interval is None else f", {100 * self.confidence_level:g}% interval"
-        return f"{limit}, from {self.episodes:,} episodes{level}"
-
-    def _table_columns(self, rows: Callable[[int], Any]) -> dict[str, Column]:
-        return {name: [value] for name, value in self._row().items()}
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        return estimate_columns([self])
 
     def _notes(self) -> list[str]:
         found, notes = self.diagnostics, []
@@ -134,12 +129,53 @@ def verdict_notes(assumptions: Sequence[str], reasons: Sequence[str]) -> list[st
 
 
 def convergence_note(converged: bool | None) -> list[str]:
-    return (
-        []
-        if converged is None
-        else [
-            "The tolerance was met."
-            if converged
-            else "The tolerance was NOT met, by an interval that holds, within the cap."
-        ]
+    if converged is None:
+        return []
+    return [
+        "The tolerance was met."
+        if converged
+        else "The tolerance was NOT met, by an interval that holds, within the cap."
+    ]
+
+
+def scope_of(estimate: Estimate) -> str:
+    limit = "" if estimate.time_limit is None else f", within the time limit of {estimate.time_limit:,} steps"
+    level = "" if estimate.confidence_interval is None else f", {100 * estimate.confidence_level:g}% interval"
+    return f"{limit}, from {estimate.episodes:,} episodes{level}"
+
+
+def error_bar(estimate: Estimate) -> ErrorBar:
+    low, high = estimate.confidence_interval or Interval(np.nan, np.nan)
+    return ErrorBar(estimate.value, low, high, estimate.reliable)
+
+
+def estimate_columns(estimates: Sequence[Estimate]) -> dict[str, Column]:
+    value, low, high, reliable = map(list, zip(*map(error_bar, estimates), strict=True))
+    errors = [it.standard_error for it in estimates]
+    return {"value": value, "standard_error": errors, "low": low, "high": high, "reliable": reliable}
+
+
+def entry_estimate(sums: TableSums, basis: Basis, description: str) -> Estimate:
+    """For the entry of a table that has this `basis`."""
+    own = Basis._make(it if isinstance(it, (str, bool)) else float(it) for it in basis)
+    found = verdict(own).adding(*sums.doubts, undermine_interval=True)
+    weights = own.mean_weight, own.mean_weight_error, -np.inf if sums.question["on-policy"] else np.nan
+    return Estimate(
+        own.value,
+        own.standard_error,
+        Interval(*map(float, sums.interval(basis))),
+        sums.episodes,
+        Diagnostics(own.effective_sample_size, *weights, own.variance_support),
+        found.reasons,
+        sums.confidence_level,
+        description,
+        assumptions=sums.assumptions,
+        doubts=found.doubts,
     )
+
+
+def episode_estimate(sums: TableSums) -> Estimate:
+    """For the table of one cell that holds the return of whole episodes."""
+    basis = sums.basis(())._replace(variance_support=_native.variance_support(sums.moments.sums))
+    estimate = entry_estimate(sums, basis, sums.description)
+    return replace(estimate, time_limit=sums.question["time_limit"], converged=sums.converged, sums=sums)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mcrs.arguments import Floats, Ints
-from mcrs.results.display import Column, Result, text
+from mcrs.core.types import Floats, Ints
+from mcrs.display.estimates import plot_study
+from mcrs.display.result import Column, Result, Rows, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,9 +68,7 @@ class Study(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each estimator's RMSE against the number of episodes."""
-        from mcrs.plots.estimates import plot_study
-
-        return plot_study(self, ax)
+        return plot_study(self.estimators, self.episodes, self.rmse, self.runs, ax)
 
     def _heading(self) -> str:
         return (
@@ -82,7 +80,7 @@ class Study(Result):
         is_shared = len(self.estimators) > 1 and (self.low == self.low[0]).all() and (self.high == self.high[0]).all()
         return ["This interval is the same for every estimator: interval='t' gives each its own."] if is_shared else []
 
-    def _table_columns(self, rows: Callable[[int], Any]) -> dict[str, Column]:
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
         columns = {
             "estimator": np.repeat(self.estimators, len(self.episodes)),
             "episodes": np.tile(self.episodes, len(self.estimators)),

@@ -1,0 +1,1 @@
+"""What every layer speaks: checked arguments, labels, spaces, tables and their origins."""

@@ -1,0 +1,72 @@
+"""The errors that callers act on, and the translation of the engine's."""
+
+import importlib
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from types import ModuleType, TracebackType
+from typing import Any
+
+from mcrs import _native
+
+
+class NonTerminatingError(ValueError):
+    """A policy may never end its episodes, so that its undiscounted return has no value."""
+
+
+class SupportError(ValueError):
+    """The target policy takes an action that the behaviour policy never does."""
+
+
+class TruncatedError(ValueError):
+    """A simulator cut an episode of its own accord, where whole ones were expected."""
+
+
+_KINDS = {"NonTerminating": NonTerminatingError, "Truncated": TruncatedError}
+
+
+class Interrupted(KeyboardInterrupt):
+    """The `KeyboardInterrupt` that ends a run on Ctrl-C."""
+
+    def __init__(self, finish: Callable[[], object] = lambda: None) -> None:
+        super().__init__()
+        self._finish = finish
+
+    def __str__(self) -> str:
+        return "the work done so far is in this KeyboardInterrupt's `partial`"
+
+    @cached_property
+    def partial(self) -> Any:
+        """The result of the work that was finished, or `None`. It is made on first use, so that stopping is quick."""
+        return self._finish()
+
+
+class Labelling:
+    """A context in which the engine's errors, which carry indices, come out with labels."""
+
+    def __init__(self, states: Sequence[Hashable], actions: Sequence[Hashable]) -> None:
+        self._states, self._actions = states, actions
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, _native.Fault):
+            message = str(error)
+            if error.state is not None and error.state < len(self._states):
+                message = f"{self.place(error.state, error.action)}: {message}"
+            raise _KINDS.get(error.kind, ValueError)(message) from None
+
+    def place(self, state: int, action: int | None = None) -> str:
+        return f"state {self._states[state]!r}" + ("" if action is None else f", action {self._actions[action]!r}")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing(extra) from error
+
+
+def missing(extra: str) -> ImportError:
+    return ModuleNotFoundError(f"this needs {extra}: pip install {extra} (it is the '{extra}' extra of mcrs-rl)")

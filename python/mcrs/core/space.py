@@ -1,0 +1,75 @@
+"""The states and actions of an environment, a log or a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mcrs.core.arguments import shown
+from mcrs.core.errors import Labelling
+from mcrs.core.labels import Labels
+from mcrs.core.layout import Layout
+from mcrs.core.types import Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    states: Labels
+    actions: Labels
+    allowed: Flags | None = None
+    layout: Layout | None = None
+    observe: Callable[[object], int] | None = None
+    """Finds the state of a raw observation, where its label is not the observation itself."""
+    is_ordered: bool = True
+    """Whether users know the order of the labels, so that a bare array can follow it."""
+    find_live: Callable[[], Flags] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.states), len(self.actions)
+
+    @cached_property
+    def acts(self) -> Flags:
+        """The states that have an action."""
+        return np.ones(len(self.states), bool) if self.allowed is None else np.count_nonzero(self.allowed, axis=1) > 0
+
+    @cached_property
+    def is_masked(self) -> bool:
+        """Whether any state has some actions, but not all."""
+        return self.allowed is not None and np.count_nonzero(self.allowed) < self.acts.sum() * len(self.actions)
+
+    @cached_property
+    def live(self) -> Flags:
+        """The states in which episodes can need an action, as far as is known."""
+        return self.acts if self.find_live is None else self.find_live()
+
+    @cached_property
+    def labelling(self) -> Labelling:
+        return Labelling(self.states, self.actions)
+
+    def place(self, state: int, action: int | None = None) -> str:
+        return self.labelling.place(state, action)
+
+    def bare_labels(self, name: str, shape: tuple[int | None, ...]) -> list[Labels]:
+        """What the axes of an array without labels stand for. An axis whose size is `None` has labels of its own."""
+        axes = list(zip((self.states, self.actions), shape, ("state", "action"), strict=False))
+        if any(size not in (None, len(axis)) for axis, size, _ in axes):
+            wanted = " and ".join(f"{len(axis)} {what}s" for axis, _, what in axes)
+            raise ValueError(f"{name} has the shape {shape}, but there are {wanted}".replace("None", "…"))
+        return [axis for axis, _, _ in axes]
+
+    def check_is_by_state(self, name: str, labels: Labels) -> None:
+        """Only a log has rows, whose index in a frame can pass for states."""
+
+
+class HasSpace:
+    """An environment or a log."""
+
+    space: Space
+
+
+def not_an_environment(given: object) -> TypeError:
+    is_gymnasium = hasattr(given, "step") or isinstance(given, str)
+    hint = ". Wrap a Gymnasium environment with mcrs.from_gymnasium" if is_gymnasium else ""
+    return TypeError(f"expected an MDP or a Simulator, not {shown(given)}{hint}")

@@ -1,0 +1,38 @@
+"""The types that signatures share."""
+
+import enum
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Codes: TypeAlias = NDArray[np.int32]
+Flags: TypeAlias = NDArray[np.bool_]
+Hashes: TypeAlias = NDArray[np.uint64]
+Index: TypeAlias = Ints | slice | EllipsisType | tuple[Ints | int, ...]
+
+LabelsLike: TypeAlias = Iterable[Hashable] | None
+TableLike: TypeAlias = ArrayLike | Mapping[Any, float]
+"""Numbers by state or by pair. `Values` and pandas tables are arrays too."""
+PolicyLike: TypeAlias = ArrayLike | Mapping[Any, object] | Callable[[Any], object]
+"""A `Policy`, which is both an array and a function, or any other of those, or a dict by state."""
+StartLike: TypeAlias = Hashable | TableLike
+Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
+
+
+class Default(enum.Enum):
+    """Stands for an argument that was left out, where `None` has a meaning of its own."""
+
+    DEFAULT = "default"
+
+    def __repr__(self) -> str:
+        return "<default>"
+
+
+DEFAULT = Default.DEFAULT
+StepLimit: TypeAlias = int | Default | None

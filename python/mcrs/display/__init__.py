@@ -1,0 +1,1 @@
+"""Arrays and labels in, text or pictures out."""

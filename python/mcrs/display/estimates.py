@@ -1,0 +1,104 @@
+"""Pictures of estimates, their weights, and how they improve with episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from mcrs.core.types import Floats, Ints
+from mcrs.display.style import axes, legend, legend_below, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class ErrorBar(NamedTuple):
+    value: float
+    low: float
+    high: float
+    is_reliable: bool
+
+
+def plot_history(episodes: Ints, mean_return: Floats, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    # The first points are single episodes, whose noise would hide the curve.
+    sizes = np.diff(episodes, prepend=0)
+    shown = sizes >= min(100, np.median(sizes))
+    ax.plot(episodes[shown], mean_return[shown], ".-" if len(episodes) < 50 else "-")
+    ax.set(title="Learning curve", xlabel="episodes played", ylabel="mean reward of an episode, as played")
+    ax.set_xscale("log" if len(episodes) >= 50 else "linear")
+    return ax
+
+
+def plot_comparison(
+    bars: Mapping[tuple[Hashable, str], ErrorBar], behavior_value: float | None, ax: Axes | None
+) -> Axes:
+    """`bars` are by policy and estimator."""
+    ax = axes(ax, (6.4, 1.8 + 0.3 * len(bars)))
+    names, estimators = (list(dict.fromkeys(keys)) for keys in zip(*bars, strict=True))
+    numbers = np.array([[it.value, it.low, it.high] for it in bars.values()])
+    finite = np.append(numbers[np.isfinite(numbers)], behavior_value or [])
+    least, most = (finite.min(), finite.max()) if len(finite) else (0, 1)
+    margin = 0.1 * (most - least) or 1
+    edges = least - margin, most + margin
+    for (name, estimator), (value, *ends, is_reliable) in bars.items():
+        place = estimators.index(estimator)
+        height, colour = names.index(name) + 0.7 * ((place + 0.5) / len(estimators) - 0.5), f"C{place}"
+        ax.plot(np.clip(ends, *edges), [height] * 2, color=colour, linestyle="-" if np.isfinite(ends).all() else ":")
+        ax.plot(value, height, "o", color=colour, markerfacecolor=colour if is_reliable else "white")
+    handles = [ax.plot([], [], "o-", color=f"C{place}")[0] for place in range(len(estimators))]
+    if behavior_value is not None:
+        handles.append(ax.axvline(behavior_value, color="grey", linestyle="--"))
+    legend_below(ax, handles, [*estimators, "the log's policy"][: len(handles)])
+    ax.set_yticks(range(len(names)), list(map(literal, names)))
+    ax.set(
+        xlim=edges,
+        ylim=(len(names) - 0.5, -0.5),
+        title="Policy values",
+        xlabel="value (hollow: not reliable; dotted: unbounded)",
+    )
+    return ax
+
+
+def plot_sample_sizes(sizes: Floats, least_reliable: float, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    ax.plot(np.arange(1, len(sizes) + 1), sizes.clip(0.5), ".-" if len(sizes) < 50 else "-")
+    ax.set(
+        yscale="log", title="Effective sample size by step", xlabel="steps of ratios in the weight", ylabel="episodes"
+    )
+    legend(ax, [ax.axhline(least_reliable, color="grey", linestyle="--")], ["the least for a reliable estimate"])
+    return ax
+
+
+def plot_largest_weights(shares: Floats, episodes: int, ax: Axes | None) -> Axes:
+    ax, counts = axes(ax), np.arange(1, len(shares) + 1)
+    ax.plot(counts, 100 * shares.cumsum())
+    ax.set(title="The heaviest episodes", xlabel="episodes, heaviest first", ylabel="share of all the weight (%)")
+    legend(ax, ax.plot(counts, 100 * counts / episodes, color="grey", linestyle="--"), ["if all weights were equal"])
+    return ax
+
+
+def plot_distribution(
+    returns: Floats, cdf_and_band: Callable[[Floats], Sequence[Floats]], level: float, ax: Axes | None
+) -> Axes:
+    ax = axes(ax)
+    margin = 0.05 * (returns[-1] - returns[0]) or 1
+    jumps = returns[:: 1 + len(returns) // 1000]
+    x = np.unique(np.concatenate([np.linspace(returns[0] - margin, returns[-1] + margin, 1000), jumps]))
+    cdf, low, high = cdf_and_band(x)
+    band = ax.fill_between(x, low, high, step="post", alpha=0.25, linewidth=0)
+    (line,) = ax.step(x, cdf, where="post")
+    ax.set(title="Distribution of the return", xlabel="return", ylabel="probability of at most this return")
+    legend(ax, [line, band], ["estimate", f"{100 * level:g}% band, for all returns together"])
+    return ax
+
+
+def plot_study(estimators: Sequence[str], episodes: Ints, rmse: Floats, runs: int, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    lines = [ax.plot(episodes, errors, ".-")[0] for errors in rmse]
+    ax.set(xscale="log", title=f"Error over {runs:,} runs", xlabel="episodes", ylabel="root mean squared error")
+    ax.set_yscale("log" if (rmse > 0).all() else "linear")
+    legend(ax, lines, estimators)
+    return ax

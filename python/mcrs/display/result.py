@@ -1,0 +1,120 @@
+"""Results as short tables: in a terminal, in a notebook, and as data frames."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from html import escape
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mcrs.core.arguments import choice, shown
+from mcrs.core.errors import require
+from mcrs.core.labels import Labels
+from mcrs.core.types import Array, Ints
+
+Column: TypeAlias = Array | list[Any]
+Rows: TypeAlias = Callable[[int], Ints | slice]
+"""Turns a table's number of rows into an index of those that are wanted."""
+SHOWN_ROWS = 16
+ESTIMATES = "value", "standard_error", "low", "high"
+
+
+class Result(abc.ABC):
+    @abc.abstractmethod
+    def _heading(self) -> str: ...
+
+    @abc.abstractmethod
+    def _table_columns(self, rows: Rows) -> dict[str, Column]: ...
+
+    def _printed_columns(self, rows: Rows) -> dict[str, Column]:
+        return self._table_columns(rows)
+
+    def _notes(self) -> Sequence[str]:
+        return ()
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """The whole table, as a "pandas", "polars" or "pyarrow" one."""
+        library = require(choice("backend", backend, ("pandas", "polars", "pyarrow")), backend)
+        columns = {}
+        for name, column in self._table_columns(lambda _: slice(None)).items():
+            try:
+                columns[name] = _typed(column, library)
+            except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+                raise ValueError(
+                    f"{backend} has no type for the labels in the column {name!r}, such as {shown(column[0])}. "
+                    "Use backend='pandas', or labels that are all numbers or all text"
+                ) from error
+        return library.table(columns) if backend == "pyarrow" else library.DataFrame(columns)
+
+    def _cells(self) -> list[list[str]]:
+        """The header and the rows as text, with the middle of a long table left out."""
+        elided = False
+
+        def rows(count: int) -> Ints | slice:
+            nonlocal elided
+            elided = count > SHOWN_ROWS
+            return np.r_[:5, count - 5 : count] if elided else slice(None)
+
+        columns = self._printed_columns(rows)
+        errors = columns.get("standard_error")
+        texts = [
+            [
+                name.replace("_", " "),
+                *(map(rounded, column, errors) if errors is not None and name in ESTIMATES else map(text, column)),
+            ]
+            for name, column in columns.items()
+        ]
+        cells = [list(row) for row in zip(*texts, strict=True)]
+        return [*cells[:6], ["…"] * len(columns), *cells[6:]] if elided else cells
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in cells]
+        return "\n".join([self._heading(), *lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+        header, *rows = self._cells()
+        body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
+        table = f"<table><thead><tr>{tagged('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+        # The classes keep MathJax, in each of its versions, from reading a label such as $x$ as a formula.
+        content = tagged("p", [self._heading()]) + table + tagged("p", self._notes())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+
+
+def pick(labels: Labels, indices: Array) -> Column:
+    return indices if isinstance(labels, range) else [labels[index] for index in indices.tolist()]
+
+
+def _typed(column: Column, library: ModuleType) -> object:
+    """Left to guess, pandas makes floats of integers beside a null, and the others take all integers for signed."""
+    labels = [it for it in column if it is not None] if isinstance(column, list) else []
+    are_integers = set(map(type, labels)) == {int}
+    is_unsigned = are_integers and min(labels) >= 0 and 2**63 <= max(labels) < 2**64
+    if library.__name__ == "polars":
+        return library.Series(column, dtype=library.UInt64 if is_unsigned else None)
+    if library.__name__ == "pyarrow":
+        return library.array(column, library.uint64() if is_unsigned else None)
+    if are_integers and len(labels) < len(column):
+        return library.array(column, "UInt64" if is_unsigned else "Int64" if max(map(abs, labels)) < 2**63 else object)
+    return column
+
+
+def text(value: object) -> str:
+    if isinstance(value, (bool, np.bool_)):
+        return "yes" if value else "no"
+    if isinstance(value, (float, np.floating)):
+        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+    return str(tuple(value) if isinstance(value, tuple) else value)
+
+
+def rounded(value: float, standard_error: float) -> str:
+    """`value`, to the second digit of its standard error."""
+    if not (math.isfinite(value) and 1e-12 < standard_error < 1e12 and abs(value) < 1e15):
+        return f"{value:.6g}"
+    return f"{value:.{max(0, 1 - math.floor(math.log10(standard_error)))}f}"

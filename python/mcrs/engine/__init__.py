@@ -1,0 +1,1 @@
+"""The way to the Rust crate: its records, and how a job is run."""

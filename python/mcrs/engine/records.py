@@ -1,0 +1,213 @@
+"""What goes to the engine and what comes back. rust/bindings reads and writes these fields by name."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcrs import _native
+from mcrs.core.types import Codes, Flags, Floats, Ints
+
+Cells: TypeAlias = Literal["states", "pairs", "episode"]
+"""What a table has an entry for. "episode" is the one return of a whole episode."""
+Recursion: TypeAlias = Literal["return", "is", "wis", "dais", "wdais", "per decision"]
+Signal: TypeAlias = Literal["reward", "residual"]
+
+
+class Outcomes(NamedTuple):
+    """One row for each outcome of a model."""
+
+    state: Ints
+    action: Ints
+    next_state: Ints
+    probability: Floats
+    reward: Floats
+    terminated: Flags
+
+
+class PlaySpec(NamedTuple):
+    """A policy in a model, or in a simulator's functions."""
+
+    world: object
+    policy: _native.Policy
+    start: _native.Start | None
+    cut_at: int | None
+    max_steps: int
+    accepts_truncation: bool
+
+
+class LogSpec(NamedTuple):
+    offsets: Ints
+    state: Codes
+    action: Codes
+    reward: Floats
+    truncated: Flags
+    last_state: Codes
+    n_actions: int
+
+
+class Lookup(NamedTuple):
+    by: Literal["state", "pair", "row"]
+    values: Floats
+
+
+StepColumn: TypeAlias = float | Lookup
+"""A number for each step."""
+
+
+class Ratios(NamedTuple):
+    target: StepColumn
+    behavior: StepColumn | None = None
+    """`None` where `target` is the finished ratio."""
+    clip: float = np.inf
+
+
+class ValueModel(NamedTuple):
+    q: StepColumn
+    v: StepColumn
+
+
+class PassSpec(NamedTuple):
+    log: LogSpec
+    ratios: Ratios
+    value_model: ValueModel | None
+    gamma: float
+    threads: int
+
+
+class PredictionSpec(NamedTuple):
+    cells: Cells
+    n_states: int
+    n_actions: int
+    gamma: float
+    every_visit: bool
+    keeps_extremes: bool
+    recursion: Recursion
+    ratios: Ratios | None
+    value_model: ValueModel | None
+    baseline: float
+    tail: StepColumn
+    lookahead: int | None
+    window: int | None
+
+
+class LearningSpec(NamedTuple):
+    n_states: int
+    n_actions: int
+    gamma: float
+    every_visit: bool
+    batch: int | None
+    behavior: StepColumn | None = None
+    """`None` on-policy."""
+    step_by_step: bool = False
+    recency: float = 0.0
+    ties: Literal["kept", "drawn", "drawn once tried"] = "kept"
+    prefers_tried: bool = False
+
+
+class LearnerArrays(NamedTuple):
+    q: Floats
+    weights: Floats
+    greedy: NDArray[np.uint32]
+    history: Floats
+    moments: Floats
+    moments_kind: str | None
+
+
+class ReturnsSpec(NamedTuple):
+    target: _native.Policy
+    behavior: _native.Policy
+    gamma: float
+    limit: int | None
+    by_pair: bool
+
+
+class EvidenceSpec(NamedTuple):
+    weights: Floats
+    returns: Floats
+    least: float
+    most: float
+    weight_bound: float
+
+
+class Sensitivities(NamedTuple):
+    """How a fitted model's value moves with one more reward of a pair, one more known outcome, and one more move."""
+
+    mean_reward: Floats
+    by_reward: Floats
+    by_outcome: Floats
+    move_pairs: Codes
+    move_states: Codes
+    by_move: Floats
+
+
+class Records(NamedTuple):
+    """Numbers for each episode, to be summed over resamples. Without `offsets`, all have equally many."""
+
+    numbers: Floats
+    offsets: Ints | None = None
+
+
+class Host(NamedTuple):
+    progress: Callable[[int], None] | None
+    dispatch: Callable[[bytes, int], Iterator[bytes]] | None = None
+
+
+class Driver(NamedTuple):
+    seed: int
+    threads: int
+    counts: _native.Counts
+    host: Host
+
+
+class Worker(NamedTuple):
+    order: bytes
+    first: int
+    last: int
+
+
+class ResamplingSpec(NamedTuple):
+    sizes: Ints
+    seed: int
+    threads: int
+    host: Host
+
+
+class Summary(NamedTuple):
+    """Of each entry of a table."""
+
+    visits: Floats
+    value: Floats
+    standard_error: Floats
+    effective_sample_size: Floats
+    degrees_of_freedom: Floats
+
+
+class Extremes(NamedTuple):
+    """What the verdict needs beside the `Summary`."""
+
+    least: Floats
+    most: Floats
+    pull_down: Floats
+    pull_up: Floats
+    mean_of_returns: Floats
+    error_of_returns: Floats
+    mean_weight: Floats
+    mean_weight_error: Floats
+
+
+class StepMeans(NamedTuple):
+    """Of each step of a log, under that step's normalised weights."""
+
+    reward: Floats
+    residual: Floats
+    effective_sample_size: Floats
+
+
+class Spread(NamedTuple):
+    standard_error: float
+    """NaN where there is no spread."""
+    support: float
+    """About how many episodes it rests on."""
+    influential: list[int]

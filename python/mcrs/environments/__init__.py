@@ -1,0 +1,1 @@
+"""What can be played: models and simulators."""

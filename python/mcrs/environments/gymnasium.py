@@ -1,0 +1,234 @@
+"""Gymnasium environments, as models where their `P` can be trusted and otherwise as simulators."""
+
+import copy
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.arguments import flag, shown, table_size, whole
+from mcrs.core.errors import require
+from mcrs.core.gymnasium_spaces import space_values
+from mcrs.core.labels import Labels, as_labels, find, plain
+from mcrs.core.layout import Layout, grid_layout
+from mcrs.core.space import Space
+from mcrs.core.types import Array, Flags
+from mcrs.environments.copies import Copier, Env, fingerprint, layers, made, seeded_reset
+from mcrs.environments.environment import laid_out
+from mcrs.environments.functions import Derived, Functions
+from mcrs.environments.mdp import MDP
+from mcrs.environments.simulator import FunctionSampler, Simulator, simulator_of
+
+MASK_PATIENCE = 10_000  # the search for masks ends after this many steps with no new state
+MASK_BUDGET = 500_000
+Rng: TypeAlias = "_native.Random | np.random.Generator"
+
+
+def from_gymnasium(
+    env_or_id: "str | Env | Callable[[], Env]",
+    *,
+    observe: Callable[..., int] | None = None,
+    n_states: int | None = None,
+    action_mask: bool = False,
+    reset_to: Callable[..., object] | None = None,
+    trust_p: bool = False,
+) -> MDP | Simulator:
+    """An `MDP` where the environment's `P` tells the whole truth, and otherwise a `Simulator` that steps copies of it.
+
+    `env_or_id` is an environment, its id, or a function that makes one, for where a copy will not do.
+
+    That is known for FrozenLake, CliffWalking and Taxi, unless the passenger is fickle or a wrapper may
+    change what happens. `trust_p=True` vouches for the `P` and `initial_state_distrib` of another.
+
+    Observations from `Discrete`, `MultiDiscrete`, `MultiBinary`, `Tuple` and `Dict` spaces are the states'
+    labels, as tuples (a dict's values go in the order of its sorted keys). For others, `observe(observation)`
+    gives an index under `n_states`. `action_mask=True` honours `info["action_mask"]`.
+    `reset_to(env, state)` puts a freshly reset environment in a state and gives its observation.
+    """
+    gymnasium = require("gymnasium", "gymnasium")
+    try:
+        source: Any = gymnasium.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
+    except (gymnasium.error.Error, ImportError) as error:
+        raise ValueError(f"Gymnasium cannot make {env_or_id!r}: {error}") from None
+    is_factory = callable(source) and not isinstance(source, gymnasium.Env)
+    env = source() if is_factory else source
+    if not isinstance(env, gymnasium.Env):
+        raise TypeError(f"expected a Gymnasium environment, its id or a function that makes one, not {shown(env)}")
+    if not isinstance(env.action_space, gymnasium.spaces.Discrete):
+        raise ValueError(f"mcrs needs Discrete actions, not {env.action_space}")
+    if (observe is None) != (n_states is None):
+        raise ValueError("observe and n_states go together: observe(observation) gives an index under n_states")
+    for name, function in (("observe", observe), ("reset_to", reset_to)):
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {shown(function)}")
+
+    actions = as_labels("actions", space_values(env.action_space))
+    values = space_values(env.observation_space) if n_states is None else range(whole("n_states", n_states))
+    states = as_labels("states", values)
+    limits = [it._max_episode_steps for it in layers(env) if isinstance(it, gymnasium.wrappers.TimeLimit)]  # noqa: SLF001
+    time_limit, action_mask = min(limits, default=None), flag("action_mask", action_mask)
+    result: MDP | Simulator
+    if observe is None and reset_to is None and _follows_p(env, flag("trust_p", trust_p)):
+        result = _read(env.unwrapped, states, actions, time_limit, action_mask)
+    elif trust_p:
+        raise ValueError(
+            "trust_p needs an environment with P and initial_state_distrib, and no wrapper, observe or "
+            "reset_to that changes it"
+        )
+    else:
+        if is_factory and source().unwrapped is env.unwrapped:
+            raise ValueError("the function must make a new environment each time, but it gave the same one twice")
+        adapter = Adapter(source if is_factory else Copier(env), states, actions, observe, reset_to, action_mask)
+        result = simulator_of(GymnasiumSampler(adapter, time_limit))
+    return laid_out(result, _layout(env.unwrapped, states) or result.space.layout)
+
+
+def _follows_p(env: Env, trusted: bool) -> bool:
+    """Whether playing `env` is drawing from its `P`."""
+    from gymnasium import wrappers
+    from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
+
+    inner = env.unwrapped
+    harmless = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics
+    methods = [getattr(method, "__func__", None) for method in (inner.step, inner.reset)]
+    known = any(methods == [kind.step, kind.reset] for kind in (FrozenLakeEnv, CliffWalkingEnv, TaxiEnv))
+    has_p = known or (trusted and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib"))
+    is_unchanged = all(type(wrapper) in harmless for wrapper in list(layers(env))[:-1])
+    return has_p and is_unchanged and not getattr(inner, "fickle_passenger", False)
+
+
+def _read(env: Any, states: Labels, actions: Labels, time_limit: int | None, action_mask: bool) -> MDP:
+    rows = [
+        (state, action, find(states, next_state), probability, reward, terminated)
+        for (state, label), (action, move) in itertools.product(enumerate(states), enumerate(actions))
+        for probability, next_state, reward, terminated in env.P[label][move]
+    ]
+    if action_mask and not hasattr(env, "action_mask"):
+        raise ValueError("action_mask=True, but this environment has no action masks")
+    allowed = [env.action_mask(state) for state in states] if action_mask else None
+    start = np.asarray(env.initial_state_distrib)
+    return MDP.from_outcomes(
+        *zip(*rows, strict=True), start=start, time_limit=time_limit, allowed=allowed, states=states, actions=actions
+    )
+
+
+def _layout(env: Env, states: Labels) -> Layout | None:
+    from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
+
+    if isinstance(env, FrozenLakeEnv) and len(states) == np.size(env.desc):
+        cells = np.ravel(env.desc).astype(str).tolist()
+        return grid_layout(np.shape(env.desc), "←↓→↑", {at: cell for at, cell in enumerate(cells) if cell in "HG"})
+    if isinstance(env, CliffWalkingEnv) and len(states) == env.nS:
+        return grid_layout(env.shape, "↑→↓←", {**dict.fromkeys(range(37, 47), "C"), 47: "G"})
+    return None
+
+
+@dataclass(eq=False, repr=False)
+class Adapter:
+    """A simulator's functions for an environment. Each thread steps one of its own, from `make`."""
+
+    make: Callable[[], Env]
+    states: Labels
+    actions: Labels
+    observe: Callable[..., int] | None
+    place: Callable[..., object] | None  # the user's `reset_to`
+    action_mask: bool
+    lifts_limits: bool = True
+
+    def __post_init__(self) -> None:
+        self._description = fingerprint(self.make)
+        self.index: Callable[..., int] = self.observe or (int if isinstance(self.states, range) else self.look_up)
+        self.sessions: dict[int, Session] = {}
+
+    def mcrs_identity(self) -> object:
+        return self._description, self.observe, self.place
+
+    @property
+    def functions(self) -> Functions:
+        return Functions(self.reset, self.step, None, self.reset_to if self.place else None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "sessions": {}}
+
+    def look_up(self, observation: object) -> int:
+        state = find(self.states, observation)
+        if state is None and (state := find(self.states, plain(observation))) is None:
+            raise ValueError(
+                f"the environment gave the observation {shown(observation)}, which is not in its observation space"
+            )
+        return state
+
+    def reset(self, rng: Rng) -> int:
+        thread = threading.get_ident()
+        if (session := self.sessions.get(thread)) is None:
+            session = self.sessions[thread] = Session(made(self.make, lift_limits=self.lifts_limits))
+        # Each chunk of episodes brings a new `rng`, and seeds the environment from it.
+        is_seeded, session.rng = session.rng is rng, rng
+        env = session.env
+        observation, session.info = env.reset() if is_seeded else seeded_reset(env, int(rng.integers(2**62)))
+        return self.index(observation)
+
+    def reset_to(self, state: int, rng: Rng) -> int:
+        assert self.place is not None
+        self.reset(rng)
+        session = self.sessions[threading.get_ident()]
+        session.info = None
+        return self.index(self.place(session.env, self.states[state]))
+
+    def step(self, state: int, action: int, rng: Rng) -> tuple[int, float, bool, bool]:
+        session = self.sessions[threading.get_ident()]
+        if self.action_mask and session.info is not None and not self.mask(session.info)[action]:
+            legal = np.flatnonzero(self.mask(session.info))
+            action = legal[rng.integers(len(legal))]
+        observation, reward, terminated, truncated, session.info = session.env.step(self.actions[action])
+        return -1 if terminated else self.index(observation), reward, terminated, truncated
+
+    @staticmethod
+    def mask(info: dict[str, Array]) -> Array:
+        if "action_mask" not in info:
+            raise ValueError("action_mask=True, but the environment's info has no 'action_mask'")
+        return info["action_mask"]
+
+    def find_masks(self, time_limit: int | None) -> Flags:
+        """The masks of the states that random play finds. In other states every action counts as allowed,
+        and `step` replaces an illegal one by a legal one at random."""
+        allowed = np.zeros((len(self.states), len(self.actions)), bool)
+        rng, idle, length, state = np.random.default_rng(0), 0, 0, 0
+        for _ in range(MASK_BUDGET):
+            state = state if length else self.reset(rng)
+            idle = idle + 1 if allowed[state].any() else 0
+            if idle > MASK_PATIENCE:
+                break
+            allowed[state] |= np.asarray(self.mask(self.sessions[threading.get_ident()].info), bool)
+            state, _, terminated, truncated = self.step(state, int(rng.integers(len(self.actions))), rng)
+            length = 0 if terminated or truncated else (length + 1) % (time_limit or 1000)
+        return allowed | ~allowed.any(axis=1, keepdims=True)
+
+
+class Session:
+    rng: object
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.rng = env, None
+        self.info: Any = None
+
+
+class GymnasiumSampler(FunctionSampler):
+    has_own_sessions = True
+
+    def __init__(self, adapter: Adapter, time_limit: int | None) -> None:
+        table_size(*(shape := (len(adapter.states), len(adapter.actions))))
+        allowed = adapter.find_masks(time_limit) if adapter.action_mask else np.ones(shape, bool)
+        space = Space(adapter.states, adapter.actions, allowed, observe=adapter.observe)
+        super().__init__(adapter.functions, space, time_limit, compile=False)
+        self._limited = copy.copy(adapter)  # with the `TimeLimit` wrappers live, as those outside them may count on
+        self._limited.lifts_limits = False
+        if adapter.place is None:
+            self.fixed_start_reason = "Gymnasium has no way to do that: give from_gymnasium a reset_to(env, state)"
+
+    def functions_within(self, limit: int | None) -> Functions | Derived:
+        return self._limited.functions if limit is not None and limit <= (self.time_limit or 0) else self.functions

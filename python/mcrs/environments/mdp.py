@@ -1,0 +1,166 @@
+"""Known models."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mcrs.core.arguments import MAX_SIZE, flags, floats, frozen, integers, starts_with, table_size
+from mcrs.core.labels import Labels, as_labels, locate, plain
+from mcrs.core.space import Space
+from mcrs.core.table import allowed_mask
+from mcrs.core.types import DEFAULT, Default, Floats, Ints, LabelsLike, StartLike
+from mcrs.engine.records import Outcomes
+from mcrs.environments.arrays import read_arrays
+from mcrs.environments.environment import Environment
+from mcrs.environments.model import ModelSampler
+
+
+class MDP(Environment):
+    """A known model: a list of outcomes for each state and action. Build one with `from_outcomes` or `from_arrays`.
+
+    Termination belongs to the outcome, so one next state may appear with several rewards.
+    A terminal state has no allowed actions.
+    """
+
+    sampler: ModelSampler
+
+    def __init__(
+        self,
+        outcomes: Outcomes,
+        start: StartLike,
+        states: Labels,
+        actions: Labels,
+        allowed: ArrayLike | None,
+        time_limit: int | None,
+    ) -> None:
+        if not isinstance(outcomes, Outcomes):
+            raise TypeError("build an MDP with MDP.from_outcomes or MDP.from_arrays")
+        states, actions = as_labels("states", states), as_labels("actions", actions)
+        table_size(len(states), len(actions))
+        if 0 in (len(states), len(actions), len(outcomes.state)):
+            raise ValueError("a model needs at least one state, action and outcome")
+        mask = None if allowed is None else allowed_mask(allowed, states, actions)
+        super().__init__(ModelSampler(outcomes, start, Space(states, actions, mask), time_limit))
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        state: ArrayLike,
+        action: ArrayLike,
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        *,
+        start: StartLike,
+        time_limit: int | None = None,
+        allowed: ArrayLike | None = None,
+        states: LabelsLike = None,
+        actions: LabelsLike = None,
+    ) -> MDP:
+        """A model from equally long columns, with one outcome a row, in any order.
+
+        States and actions are indices; or strings or tuples, which become the labels. A state with no rows
+        is terminal. `start` is a state, or a list, array or dict of each state's probability.
+
+        >>> MDP.from_outcomes([0, 0], [0, 0], [0, 0], [0.5, 0.5], [0, 1], [False, True], start=0)
+        <MDP: 1 states, 1 actions>
+        """
+        state_labels, action_labels = _labels("states", states, state, next_state), _labels("actions", actions, action)
+        from_state = _indices("state", state, state_labels, None)
+        shape = from_state.shape
+        outcomes = Outcomes(
+            from_state,
+            _indices("action", action, action_labels, len(from_state)),
+            _indices("next_state", next_state, state_labels, len(from_state)),
+            floats("probability", probability, shape),
+            floats("reward", reward, shape),
+            flags("terminated", terminated, shape),
+        )
+        mask = None if allowed is None else flags("allowed", allowed, (None, None))
+        if state_labels is None:
+            if mask is not None or isinstance(start, (list, np.ndarray)):
+                state_labels = range(len(floats("start", start, (None,)) if mask is None else mask))
+            else:
+                state_labels = range(int(max(outcomes.state.max(initial=0), outcomes.next_state.max(initial=0))) + 1)
+        if action_labels is None:
+            action_labels = range(int(outcomes.action.max(initial=0)) + 1 if mask is None else mask.shape[1])
+        return cls(outcomes, start, state_labels, action_labels, allowed, time_limit)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: object,
+        rewards: object,
+        *,
+        start: StartLike,
+        terminal: object = (),
+        layout: str | Default = DEFAULT,
+        time_limit: int | None = None,
+        allowed: ArrayLike | None = None,
+        states: LabelsLike = None,
+        actions: LabelsLike = None,
+    ) -> MDP:
+        """A model from dense or sparse `transitions`, of shape (S, A, S).
+
+        `layout="action-first"` takes (A, S, S). Either may also be a list of sparse matrices, and
+        state-first one sparse (S·A, S) matrix. `rewards` is (S, A) in both layouts, or shaped like
+        `transitions`. Episodes end on entering a `terminal` state (labels, or a mask), whose own rows are ignored.
+        They also end in a state that no action leaves and where nothing is earned.
+
+        `layout` is "state-first" if left out. With as many actions as states, only you can say, so it is needed.
+        """
+        outcomes, state_labels, action_labels, mask = read_arrays(
+            transitions, rewards, terminal, layout, states, actions, allowed
+        )
+        return cls(outcomes, start, state_labels, action_labels, mask, time_limit)
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """The columns that `from_outcomes` takes."""
+        return Outcomes(**self.sampler.model.outcomes())
+
+    @cached_property
+    def start(self) -> Floats:
+        """The probability of starting in each state."""
+        start = np.zeros(self.n_states)
+        start[self.sampler.own_start.cells] = self.sampler.own_start.probabilities
+        return frozen(start)
+
+    def with_clock(self, time_limit: int | None = None) -> MDP:
+        """The model whose states are `(step, state)`, with steps from 0, and in which the time limit is a real ending.
+
+        Its policies can act on the time that is left, so `exact.solve` gives the best one within the limit.
+        """
+        limit, states = self.sampler.clock(time_limit)
+        state, action, next_state, probability, reward, terminated = self.outcomes
+        if limit * len(state) > MAX_SIZE:
+            raise ValueError(f"with a clock there would be {limit * len(state):,} outcomes: the limit is {MAX_SIZE:,}")
+        step, size = np.arange(limit)[:, None], self.n_states
+        columns = (
+            step * size + state,
+            action,
+            np.minimum(step + 1, limit - 1) * size + next_state,
+            probability,
+            reward,
+            terminated | (step == limit - 1),
+        )
+        outcomes = Outcomes(*(np.broadcast_to(column, (limit, len(state))).ravel() for column in columns))
+        start, allowed = np.pad(self.start, (0, (limit - 1) * size)), np.tile(self.allowed, (limit, 1))
+        return MDP(outcomes, start, states, self.actions, allowed, None)
+
+
+def _labels(name: str, given: LabelsLike, *columns: Any) -> Labels | None:
+    if given is None and all(starts_with(column, (str, tuple)) for column in columns):
+        given = dict.fromkeys(plain(label) for column in columns for label in column)
+    return None if given is None else as_labels(name, given)
+
+
+def _indices(name: str, column: Any, labels: Labels | None, length: int | None) -> Ints:
+    if labels is not None and starts_with(column, (str, tuple)):
+        column = [locate(labels, label, f"{name} in row {row}") for row, label in enumerate(column)]
+    return integers(name, column, (length,))

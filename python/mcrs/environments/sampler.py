@@ -1,0 +1,128 @@
+"""An environment as every layer handles it: what it takes to play episodes in it, and what is known beforehand."""
+
+import abc
+from functools import cached_property
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.arguments import MAX_STEPS, flag, step_limit, table_size
+from mcrs.core.labels import Labels, Names, locate
+from mcrs.core.policy_table import PolicyTable
+from mcrs.core.space import Space
+from mcrs.core.types import DEFAULT, Flags, Ints, StartLike, StepLimit
+from mcrs.engine.records import PlaySpec
+from mcrs.engine.run import Resources, Run
+from mcrs.environments.starts import read_start, start_at, start_by
+
+
+class Sampler(abc.ABC):
+    default_max_steps: int
+    is_parallel = True
+    is_one_signed = False
+    """Whether it is known that no reward is positive, or that none is negative."""
+    own_start: _native.Start | None = None
+    fixed_start_reason: str | None = None
+    """Why episodes cannot be made to start in a chosen state, if they cannot."""
+
+    def __init__(self, space: Space, time_limit: int | None) -> None:
+        assert space.allowed is not None
+        self.space, self.time_limit = space, step_limit("time_limit", time_limit)
+        self.allowed: Flags = space.allowed
+
+    @abc.abstractmethod
+    def world(self, limit: int | None) -> object:
+        """What the engine plays, for a question about the return within `limit`."""
+
+    @property
+    @abc.abstractmethod
+    def digest(self) -> int:
+        """Equal for equal environments."""
+
+    def run(self, resources: Resources) -> Run:
+        return Run(resources, parallel=self.is_parallel)
+
+    def reached(self, policy: PolicyTable, start: _native.Start | None) -> Ints | None:
+        """The states in which `policy` can come to act, if that can be known beforehand."""
+        return None
+
+    def may_never_end(
+        self, policy: PolicyTable, start: _native.Start | None, gamma: float, name: str = "the policy"
+    ) -> bool:
+        """Whether episodes need cutting for their discounted return. With γ = 1, endless ones are an error."""
+        return gamma < 1
+
+    def require_defined(self, policy: PolicyTable, start: _native.Start | None) -> None:
+        if (self.space.acts > policy.defined).any() and (reached := self.reached(policy, start)) is not None:
+            policy.require_defined(reached)
+
+    def play(
+        self,
+        policy: PolicyTable,
+        start: _native.Start | None,
+        cut_at: int | None,
+        max_steps: StepLimit = DEFAULT,
+        *,
+        accepts_truncation: bool = True,
+    ) -> PlaySpec:
+        most = max(self.default_max_steps, cut_at or 0) if max_steps is DEFAULT else step_limit("max_steps", max_steps)
+        self.require_defined(policy, start)
+        world = self.world(cut_at if accepts_truncation else None)
+        return PlaySpec(world, policy.native, start, cut_at, most or MAX_STEPS, accepts_truncation)
+
+    def limit(self, time_limit: StepLimit) -> int | None:
+        return self.time_limit if time_limit is DEFAULT else step_limit("time_limit", time_limit)
+
+    def start(
+        self, start: StartLike, first_action: object = None, exploring_starts: bool = False, *, by_pair: bool = True
+    ) -> _native.Start | None:
+        """The distribution that the keywords describe. Only if `by_pair` may it set the first action."""
+        if start is None and first_action is None and exploring_starts is False:
+            return self.own_start
+        space = self.space
+        if self.fixed_start_reason:
+            raise ValueError(
+                f"chosen and exploring starts need to set the state, and {self.fixed_start_reason}. Or use the "
+                "environment's own starts: in control, that is on_policy or off_policy"
+            )
+        if flag("exploring_starts", exploring_starts):
+            if start is not None or first_action is not None:
+                raise ValueError("exploring_starts=True chooses the starts itself: leave out start and first_action")
+            return self._any_pair if by_pair else start_by(space.live / np.count_nonzero(space.live), space)
+        if (chosen := self.own_start if start is None else read_start(start, space)) is None:
+            raise ValueError("on a Simulator, first_action needs a start to go with it")
+        if first_action is not None:
+            if chosen.by_pair:
+                raise ValueError(
+                    "start is a distribution over pairs, which sets the first action: leave out first_action"
+                )
+            pairs = chosen.cells * len(space.actions) + locate(space.actions, first_action, "first_action")
+            chosen = start_at(pairs, chosen.probabilities, space, by_pair=True)
+        if chosen.by_pair and not by_pair:
+            raise ValueError(
+                "V follows the policy from the first step, so the first action cannot be set: use action_values"
+            )
+        return chosen
+
+    @cached_property
+    def _any_pair(self) -> _native.Start:
+        pairs = self.allowed & self.space.live[:, None]
+        return start_by(pairs / np.count_nonzero(pairs), self.space)
+
+    @cached_property
+    def uniform(self) -> PolicyTable:
+        """The policy that control plays in every call."""
+        return PolicyTable.uniform(self.space)
+
+    def clock(self, time_limit: int | None) -> tuple[int, Labels]:
+        """The limit of a clock, and the states with it."""
+        if (limit := step_limit("time_limit", time_limit) or self.time_limit) is None:
+            raise ValueError("a clock needs a time limit, and there is none: pass with_clock(time_limit)")
+        table_size(limit * len(self.space.states), len(self.space.actions))
+        return limit, Names((step, state) for step in range(limit) for state in self.space.states)
+
+    @property
+    def ending_advice(self) -> str:
+        if self.time_limit is None:
+            return "Use gamma < 1 or, if episodes end in some state, mark it as terminal"
+        return "If only the time limit ends episodes, make it part of the state with env.with_clock(), or use gamma < 1"

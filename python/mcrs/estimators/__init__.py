@@ -1,0 +1,1 @@
+"""Estimators, interval methods, and the passes over a log that they need."""

@@ -1,0 +1,104 @@
+"""Estimators that rest on the tabular model of the whole log."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from mcrs.estimators.doubly_robust import Folds, ResidualInfluence, WeightedDoublyRobust, partly_weighted
+from mcrs.estimators.estimator import Estimator, PointEstimate
+from mcrs.estimators.sample import Part, Pass, Sample, once
+from mcrs.estimators.support import value_model_reasons
+from mcrs.estimators.terms import EpisodeTerms, Influence
+from mcrs.models.tabular import TabularModel, Tallies
+from mcrs.results.estimate import Diagnostics
+from mcrs.results.verdict import MARKOV
+
+MAX_UNSEEN_MASS, MAX_TRAPPED_MASS = 0.01, 0.001
+MAGIC_HORIZONS = 8
+MAGIC_WIDTH = 1.645  # standard errors: the 90% interval of wdr, from which each blend's bias is measured
+
+
+@once
+def whole_model(sample: Sample) -> TabularModel:
+    tallies = Tallies.merge([sample[Folds].even, sample[Folds].odd])
+    return TabularModel(tallies, sample.target, sample.estimand.gamma, sample.horizon.cut_at)
+
+
+class ModelInfluence(Influence):
+    @classmethod
+    def map(cls, part: Part, sample: Sample) -> Self:
+        return cls(whole_model(sample).influence(part.weighted.log))
+
+
+class ModelBased(Estimator):
+    """Σ_s p̂(S₀ = s) V̂(s), where V̂ is the policy's exact value in the fitted model. wdr checks it."""
+
+    passes: tuple[type[Pass], ...] = Folds, ModelInfluence, ResidualInfluence
+    needs_value_model, assumptions = True, (MARKOV,)
+
+    def estimate(self, sample: Sample) -> PointEstimate:
+        return PointEstimate(whole_model(sample).value, sample[ModelInfluence].values)
+
+    def reasons(self, sample: Sample, point: PointEstimate) -> list[str]:
+        model, wdr, reasons = whole_model(sample), WeightedDoublyRobust().estimate(sample), []
+        if model.unseen_mass >= MAX_UNSEEN_MASS:
+            reasons.append(
+                f"in the fitted model, {model.unseen_mass:.1%} of episodes meet a pair that the log never shows"
+            )
+        if model.trapped_mass >= MAX_TRAPPED_MASS:
+            reasons.append(f"in the fitted model, {model.trapped_mass:.1%} of episodes never end")
+        if not abs(point.value - wdr.value) <= 2 * np.nan_to_num(wdr.spread.standard_error) + 1e-9 * abs(point.value):
+            reasons.append(
+                f"it disagrees with wdr, {wdr.value:.4g}, which does not rest on the model: the state may hide "
+                "something"
+            )
+        return reasons
+
+    def diagnosed(self, sample: Sample, common: Diagnostics) -> Diagnostics:
+        model = whole_model(sample)
+        return replace(common, unseen_mass=model.unseen_mass, trapped_mass=model.trapped_mass)
+
+
+def _horizons(terms: EpisodeTerms) -> list[int]:
+    steps = int(np.isfinite(terms.by_step.residual).sum())
+    return np.unique(np.geomspace(1, steps, MAGIC_HORIZONS).round().astype(int)).tolist() if steps else []
+
+
+class HorizonInfluence(Influence):
+    """With a row for each of the horizons."""
+
+    @classmethod
+    def map(cls, part: Part, sample: Sample) -> Self:
+        terms = sample[EpisodeTerms]
+        rows = [terms.totals.influence(part.spec, "residual", steps) for steps in _horizons(terms)]
+        return cls(np.reshape(rows, (len(rows), len(part.log))))
+
+
+class Magic(ModelBased):
+    """Σ_j x_j g_j, where g_j is wdr for j steps and the model from there on, and the x on the simplex have the least
+    estimated squared error (Thomas and Brunskill, 2016)."""
+
+    passes = (*ModelBased.passes, HorizonInfluence)
+
+    def estimate(self, sample: Sample) -> PointEstimate:
+        from scipy.optimize import nnls
+
+        terms, model = sample[EpisodeTerms], super().estimate(sample)
+        horizons = zip(_horizons(terms), sample[HorizonInfluence].values, strict=True)
+        points = [model, *(partly_weighted(terms, steps, influence) for steps, influence in horizons)]
+        values, influences = np.array([it.value for it in points]), np.array([it.influence for it in points])
+        covariance, gaps = influences @ influences.T, values - values[-1]
+        bias = (np.abs(gaps) - MAGIC_WIDTH * math.sqrt(covariance[-1, -1])).clip(0) * np.sign(gaps)
+        error = covariance + np.outer(bias, bias)
+        scales, axes = np.linalg.eigh(error / max(error.max(), 1e-300))
+        # The least |Lx|² + (Σx − 1)² over x ≥ 0 is in proportion to the least |Lx|² over the simplex.
+        system = np.vstack([np.sqrt(scales.clip(0))[:, None] * axes.T, np.ones(len(points))])
+        blend = nnls(system, np.eye(len(points) + 1)[-1], maxiter=1000)[0]
+        # Each return leans on the model, whose own error no spread over episodes shows: so none is surer than it.
+        influence = max(blend @ influences / blend.sum(), model.influence, key=lambda it: float(it @ it))
+        return PointEstimate(float(blend @ values / blend.sum()), influence)
+
+    def reasons(self, sample: Sample, point: PointEstimate) -> list[str]:
+        return super().reasons(sample, point) + value_model_reasons(sample)

@@ -1,0 +1,25 @@
+"""The names of the estimators and interval methods. Nothing else tests a name."""
+
+from mcrs.estimators import doubly_robust, importance, intervals, marginal, model_based
+from mcrs.estimators.estimator import Estimator
+
+ESTIMATORS: dict[str, Estimator] = {
+    "is": importance.Ordinary(),
+    "wis": importance.Weighted(),
+    "pdis": importance.PerDecision(),
+    "dais": importance.DiscountAware(),
+    "wdais": importance.WeightedDiscountAware(),
+    "dr": doubly_robust.DoublyRobust(),
+    "wpdis": importance.WeightedPerDecision(),
+    "wdr": doubly_robust.WeightedDoublyRobust(),
+    "model": model_based.ModelBased(),
+    "mis": marginal.Marginalised(),
+    "magic": model_based.Magic(),
+}
+
+INTERVALS: dict[str, intervals.IntervalMethod] = {
+    "likelihood": intervals.Likelihood(),
+    "t": intervals.Student(),
+    "bootstrap": intervals.Bootstrap(),
+    "betting": intervals.Betting(),
+}

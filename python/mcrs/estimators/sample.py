@@ -1,0 +1,135 @@
+"""What estimators read: a `Sample`, which holds the states of some passes over a log."""
+
+from __future__ import annotations
+
+import abc
+import enum
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+
+from mcrs.core.estimand import Estimand
+from mcrs.core.origin import Provenance, origin_of, share_episodes
+from mcrs.core.policy_table import PolicyTable
+from mcrs.core.table import Table
+from mcrs.core.types import Floats
+from mcrs.engine.moments import ModelSpread
+from mcrs.engine.records import PassSpec, ValueModel
+from mcrs.logs.horizon import Horizon
+from mcrs.logs.log import Log
+from mcrs.logs.partitions import Partitions
+from mcrs.models.ratios import WeightedLog, weigh
+from mcrs.models.support import Gaps, find_gaps
+
+T = TypeVar("T")
+Arguments = ParamSpec("Arguments")
+
+
+class Query(NamedTuple):
+    """One policy, and how to weigh episodes for it."""
+
+    policy: object
+    """In any form, or the name of a column, or `None` for the policy that made the log."""
+    behavior: object = None
+    q: Table | str | None = None
+    v: str | None = None
+    clip: float | None = None
+    baseline: float | None = None
+    max_ratio: float | None = None
+
+
+class Round(enum.Enum):
+    """One reading of the log. Its passes can use the states of the rounds before."""
+
+    FIT = enum.auto()
+    """Needs no policy, so all the policies share its states."""
+    WEIGH = enum.auto()
+    INFLUENCE = enum.auto()
+
+
+class Pass(abc.ABC):
+    """The state of one pass over a log. It pickles and never changes, so parts can be mapped anywhere."""
+
+    round: ClassVar[Round] = Round.WEIGH
+    needs_common_labels: ClassVar[bool] = False
+
+    @classmethod
+    @abc.abstractmethod
+    def map(cls, part: Part, sample: Sample) -> Self: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def merge(cls, states: Sequence[Self]) -> Self:
+        """Of one or more runs of parts, in order."""
+
+
+State = TypeVar("State", bound=Pass)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """All that is known so far about one query. `sample[SomePass]` is that pass's state."""
+
+    query: Query
+    estimand: Estimand
+    threads: int = 1
+    is_simulated: bool = False
+    """Episodes that mcrs has just played need none of the checks on how they were logged."""
+    states: Mapping[type[Pass], Pass] = field(default_factory=dict)
+    target: PolicyTable | None = None
+    """Under the common labels, if there are any."""
+    value_model: Callable[[Part], ValueModel] | None = None
+    horizon: Horizon = field(default_factory=Horizon)
+    time_limit: int | None = None
+    provenance: Sequence[Provenance] = ()
+    model: ModelSpread | None = None
+    """What the environment that was played knows of the returns."""
+    resamples: Mapping[str, Floats] = field(default_factory=dict)
+    """Each estimator's estimates in the bootstrap."""
+    derived: dict[Hashable, object] = field(default_factory=dict)
+
+    def __getitem__(self, kind: type[State]) -> State:
+        return cast(State, self.states[kind])
+
+    def has_taught(self, table: object) -> bool:
+        """Whether `table` was learned from any of these episodes."""
+        return share_episodes(origin_of(table).learned_from, self.provenance)
+
+
+def once(function: Callable[Concatenate[Sample, Arguments], T]) -> Callable[Concatenate[Sample, Arguments], T]:
+    """For a pure function of a sample's finished passes: it is worked out only the first time."""
+
+    @functools.wraps(function)
+    def remembered(sample: Sample, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        if (key := (function, *args)) not in sample.derived:
+            sample.derived[key] = function(sample, *args, **kwargs)
+        return cast(T, sample.derived[key])
+
+    return remembered
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One part of a log, matched to a sample's policy when a pass first asks for that."""
+
+    log: Log
+    first_episode: int
+    """The episodes in the parts before it."""
+    whole: Partitions
+    sample: Sample
+
+    @functools.cached_property
+    def weighted(self) -> WeightedLog:
+        query = self.sample.query
+        return weigh(self.log, query.policy, query.behavior, query.clip)
+
+    @functools.cached_property
+    def gaps(self) -> Gaps | None:
+        return None if self.sample.is_simulated else find_gaps(self.weighted, self.whole)
+
+    @functools.cached_property
+    def spec(self) -> PassSpec:
+        weighted, sample = self.weighted, self.sample
+        value_model = None if sample.value_model is None else sample.value_model(self)
+        return PassSpec(weighted.log.spec, weighted.ratios, value_model, sample.estimand.gamma, sample.threads)

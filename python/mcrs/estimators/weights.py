@@ -1,0 +1,148 @@
+"""The weights of whole episodes: what they say about a log, and the intervals that rest on them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.types import Floats
+from mcrs.engine.records import EvidenceSpec
+from mcrs.results.estimate import Interval
+from mcrs.results.verdict import ROUNDING, check_range, departs_from_one
+
+LARGEST_KEPT = 100
+SCALE_BITS = 128
+
+
+@dataclass(frozen=True)
+class EpisodeWeights:
+    """Each is mantissa × 2^(128 scale), which no horizon can take out of range."""
+
+    mantissas: Floats
+    scales: Floats
+
+    def times(self, values: Floats | float) -> Floats:
+        """The products as floats, which may overflow."""
+        return self._shifted(self.mantissas * values, 0.0)
+
+    def _shifted(self, mantissas: Floats, scale: float) -> Floats:
+        if not self._is_wide:
+            return mantissas
+        with np.errstate(over="ignore"):
+            return np.asarray(np.ldexp(mantissas, SCALE_BITS * (self.scales - scale).clip(-20, 20).astype(int)))
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        return bool(self.scales.any())
+
+    @cached_property
+    def _top(self) -> float:
+        return (
+            float(self.scales[self.mantissas > 0].max(initial=-np.inf))
+            if self._is_wide and self.mantissas.any()
+            else 0.0
+        )
+
+    @cached_property
+    def relative(self) -> Floats:
+        """In proportion to the weights, with the largest in range."""
+        return self._shifted(self.mantissas, self._top)
+
+    @property
+    def in_range(self) -> Floats:
+        """The weights, unless they pass the range of floats: then any that have a mean far above 1 will do."""
+        return self.relative * 2.0**200 if self._top > 0 else self._shifted(self.mantissas, 0.0)
+
+    @cached_property
+    def total(self) -> float:
+        """Of the relative weights."""
+        return float(self.relative.sum())
+
+    @cached_property
+    def _squares(self) -> float:
+        return float(np.einsum("i,i", self.relative, self.relative))
+
+    @property
+    def effective_sample_size(self) -> float:
+        return self.total**2 / self._squares if self.total else 0.0
+
+    @cached_property
+    def mean(self) -> tuple[float, float]:
+        """With its standard error."""
+        n = len(self.mantissas)
+        error = math.sqrt(max(self._squares - self.total**2 / n, 0) / (n * (n - 1))) if n > 1 else math.inf
+        mean, error = EpisodeWeights(np.array([self.total / n, error]), np.full(2, self._top)).times(1.0).tolist()
+        return mean, error
+
+    @cached_property
+    def largest(self) -> Floats:
+        """Enough of the largest relative weights for their tail to be fitted, in rising order."""
+        n = len(self.relative)
+        kept = min(n, max(_tail_length(n) + 1, LARGEST_KEPT))
+        return np.sort(np.partition(self.relative, n - kept)[n - kept :])
+
+    @cached_property
+    def pareto_k(self) -> float:
+        """The shape of a generalised Pareto fit to the tail, as in Pareto-smoothed importance sampling
+        (Vehtari and others, 2024): Zhang and Stephens's (2009) estimate, drawn a little towards 0.5."""
+        tail = self.largest[-_tail_length(len(self.relative)) - 1 :]
+        excess = tail[tail > tail[0] * (1 + ROUNDING)] - tail[0]
+        if len(excess) == 0 or (len(excess) >= 5 and excess[0] > excess[-1] * (1 - ROUNDING)):
+            return -math.inf
+        if len(excess) < 5:
+            return math.inf if excess[-1] > tail[0] else -math.inf
+        size, points = len(excess), 30 + math.isqrt(len(excess))
+        excess = excess / excess[-1]
+        thetas = 1 + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * excess[int(size / 4 + 0.5) - 1])
+        products = np.outer(-thetas, excess)
+        shapes = np.log1p(products, out=products).mean(axis=1)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            likelihoods = np.nan_to_num(size * (np.log(-thetas / shapes) - shapes - 1), nan=-np.inf)
+        theta = np.average(thetas, weights=np.exp(likelihoods - likelihoods.max()))
+        return float((np.log1p(-theta * excess).sum() + 5) / (size + 10))
+
+
+def _tail_length(n: int) -> int:
+    return math.ceil(min(n / 5, 3 * math.sqrt(n)))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the likelihood and betting intervals need."""
+
+    weights: EpisodeWeights
+    returns: Floats
+    return_range: tuple[float, float] | None
+
+    def __post_init__(self) -> None:
+        if self.return_range is not None:
+            check_range(self.return_range, *self.seen_range)
+
+    @cached_property
+    def seen_range(self) -> tuple[float, float]:
+        return float(self.returns.min()), float(self.returns.max())
+
+    @cached_property
+    def is_unbounded(self) -> bool:
+        """The range of the returns seen is only a guess at that of the returns that are missing."""
+        least, most = self.seen_range
+        lacks_weight, _ = departs_from_one(*self.weights.mean, 3)
+        return self.return_range is None and (lacks_weight or most - least <= 1e-13 * abs(most))
+
+    def interval(
+        self, method: Literal["likelihood", "betting"], level: float, weight_bound: float, *, paired: bool = False
+    ) -> Interval:
+        if self.is_unbounded:
+            return Interval(-math.inf, math.inf)
+        low, high = self.return_range or self.seen_range
+        bounds = min(low, self.seen_range[0]), max(high, self.seen_range[1])
+        weight_bound = math.inf if any(departs_from_one(*self.weights.mean, 3)) else weight_bound
+        threshold = (1 - level) / 2 if method == "betting" else NormalDist().inv_cdf((1 - level) / 2) ** 2
+        spec = EvidenceSpec(self.weights.in_range, self.returns, *bounds, weight_bound)
+        return Interval(*_native.value_interval(spec, method, threshold, paired))

@@ -1,0 +1,140 @@
+"""Reads a log into a `Sample` for each policy: the passes that the estimators need, in as few rounds as they allow."""
+
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from mcrs.core.origin import origin_of
+from mcrs.core.reading import read_policy
+from mcrs.core.reduction import Reduction
+from mcrs.engine.run import Run, draw_seed
+from mcrs.estimators.bootstrap import resampled_estimates
+from mcrs.estimators.doubly_robust import Folds, fit_value_model
+from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.sample import Part, Pass, Query, Round, Sample
+from mcrs.estimators.support import Support
+from mcrs.estimators.terms import EpisodeTerms, UnclippedTerms
+from mcrs.evaluation.request import Request
+from mcrs.logs.log import Log
+from mcrs.logs.matching import widened
+from mcrs.logs.partitions import Partitions, Parts
+from mcrs.logs.rows import with_row_policy
+from mcrs.models.value_models import NEEDS_TABLE
+
+Samples: TypeAlias = dict[Hashable, Sample]
+States: TypeAlias = dict[tuple[Hashable, type[Pass]], Pass]
+"""By the name of the policy, and the pass."""
+
+
+def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = False) -> Samples:
+    """After Ctrl-C, the samples are of the parts that were read, if the estimators need only one reading."""
+    source, queries = read_policies(source, request.queries)
+    estimand, passes = request.estimand, passes_of(request.estimators.values(), request.query)
+    tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
+    log = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
+    samples = {name: Sample(query, estimand, run.threads, is_simulated) for name, query in queries.items()}
+    if rereads(passes):
+        readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
+        log.require_rereading(" or ".join(readers))
+    if Folds in passes and any(isinstance(query.policy, str) for query in queries.values()):
+        raise ValueError(NEEDS_TABLE)
+    if any(it.needs_common_labels for it in passes):
+        samples = _under_common_labels(log, samples)
+    reader = _Reader(log, passes, run)
+
+    samples = reader.read(Round.FIT, samples)
+    if any(it.needs_value_model for it in request.estimators.values()):
+        samples = {name: replace(it, value_model=fit_value_model(it)) for name, it in samples.items()}
+    samples = reader.read(Round.WEIGH, samples)
+    for query in queries.values():
+        log.require_held_out(origin_of(query.policy))
+    samples = reader.read(Round.INFLUENCE, samples)
+
+    if request.uncertainty.method is not None and request.uncertainty.method.needs_resamples:
+        plan = request.uncertainty.n_resamples, draw_seed(request.rng), run
+        for name, sample in samples.items():
+            resamples = {
+                key: resampled_estimates(estimator, sample, (it[name] for it in reader.parts(samples)), *plan)
+                for key, estimator in request.estimators.items()
+            }
+            samples[name] = replace(sample, resamples=resamples)
+    return samples
+
+
+def read_policies(source: Parts, queries: Mapping[Hashable, Query]) -> tuple[Parts, dict[Hashable, Query]]:
+    """A policy that comes by row becomes a column of the log."""
+    read = {}
+    for name, query in queries.items():
+        policy = query.policy
+        if isinstance(source, Log):
+            source, policy = with_row_policy(source, policy)
+        read[name] = query._replace(policy=policy if policy is None or isinstance(policy, str) else read_policy(policy))
+    return source, read
+
+
+def passes_of(estimators: Iterable[Estimator], query: Query) -> list[type[Pass]]:
+    passes: list[type[Pass]] = (
+        [EpisodeTerms, Support] if query.clip is None else [EpisodeTerms, Support, UnclippedTerms]
+    )
+    for estimator in estimators:
+        passes += estimator.passes
+        if estimator.needs_value_model and query.q is None:
+            passes.append(Folds)
+    return list(dict.fromkeys(passes))
+
+
+def rereads(passes: Iterable[type[Pass]]) -> bool:
+    return any(it.needs_common_labels or it.round is not Round.WEIGH for it in passes)
+
+
+def _under_common_labels(log: Partitions, samples: Samples) -> Samples:
+    tables = {name: it.query.policy for name, it in samples.items() if not isinstance(it.query.policy, str | None)}
+    behavior = next(iter(samples.values())).query.behavior
+    policies = [*tables.values()] if behavior is None else [*tables.values(), behavior]
+    labelled = log.unify(lambda part: functools.reduce(lambda part, it: widened(part, it)[0], policies, part))
+    return samples | {name: replace(samples[name], target=widened(labelled, it)[1]) for name, it in tables.items()}
+
+
+class _Reader:
+    def __init__(self, log: Partitions, passes: Sequence[type[Pass]], run: Run) -> None:
+        self._log, self._passes, self._run = log, passes, run
+        self._latest: dict[Hashable, Part] = {}
+
+    def read(self, round: Round, samples: Samples) -> Samples:
+        """Maps each part with each of the round's passes, and merges their states."""
+        if not (passes := [it for it in self._passes if it.round is round]):
+            return samples
+        first = next(iter(samples))
+        owners = {name: first if round is Round.FIT else name for name in samples}
+        keys = [(name, it) for name in dict.fromkeys(owners.values()) for it in passes]
+        reduction = Reduction[States](lambda parts: {key: key[1].merge([it[key] for it in parts]) for key in keys})
+        with self._run.until_interrupted():
+            for parts in self.parts(samples):
+                reduction.add({(name, it): it.map(parts[name], samples[name]) for name, it in keys})
+        if self._run.is_interrupted and (rereads(self._passes) or not reduction):
+            raise KeyboardInterrupt
+        states, horizon = reduction.total(), self._log.horizon
+        return {
+            name: replace(
+                sample,
+                states={**sample.states, **{it: states[owners[name], it] for it in passes}},
+                horizon=horizon,
+                time_limit=horizon.time_limit(sample.estimand),
+                provenance=self._log.provenance,
+            )
+            for name, sample in samples.items()
+        }
+
+    def parts(self, samples: Samples) -> Iterator[dict[Hashable, Part]]:
+        """Each part, for each policy. A log of one part is matched to the policies only once."""
+        first_episode = 0
+        for log in self._log:
+            if not all(self._is_open(name, log, sample) for name, sample in samples.items()):
+                self._latest = {name: Part(log, first_episode, self._log, it) for name, it in samples.items()}
+            yield self._latest
+            first_episode += len(log)
+
+    def _is_open(self, name: Hashable, log: Log, sample: Sample) -> bool:
+        part = self._latest.get(name)
+        return part is not None and part.log is log and part.sample.value_model is sample.value_model

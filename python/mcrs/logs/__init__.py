@@ -1,0 +1,1 @@
+"""Episodes that are already there: their columns, readers, parts and horizons."""

@@ -1,0 +1,267 @@
+"""`Episodes`: a log as users have it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mcrs import _native
+from mcrs.core.arguments import first_true, flag, frozen, number, shown, whole
+from mcrs.core.labels import Labels, Names, plain
+from mcrs.core.reading import read_table
+from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints, PolicyLike, Seed, TableLike
+from mcrs.display.result import Column, Result, Rows, pick
+from mcrs.display.states import plot_paths
+from mcrs.engine.run import generator
+from mcrs.logs.frames import Name, Roles, read_episodes
+from mcrs.logs.horizon import finishing_values
+from mcrs.logs.log import BY_STEP, Log
+from mcrs.logs.minari import read_minari
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """One episode of a log. Its length is its number of steps."""
+
+    id: Hashable
+    state: Codes | None
+    action: Codes | None
+    reward: Floats
+    behavior_prob: Floats | None
+    truncated: bool
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+
+class Episodes(Result):
+    """A log. Get one from `rollout`, `Episodes.from_frame` or `Episodes.from_minari`.
+
+    Episode `i` is rows `offsets[i]:offsets[i + 1]` of `state`, `action`, `reward`, `behavior_prob` and
+    the columns in `extra`. States and actions are indices into the labels `states` and `actions`.
+    `ids`, `truncated` and `last_state` (−1 where unknown) have one entry an episode. Columns that the
+    log lacks are `None`, and all are read-only.
+    """
+
+    offsets: Ints
+    reward: Floats
+    truncated: Flags
+    last_state: Codes
+    ids: Array
+    states: Labels
+    actions: Labels
+    state: Codes | None
+    action: Codes | None
+    behavior_prob: Floats | None
+    extra: Mapping[str, Floats]
+    allowed: Flags | None
+    time_limit: int | None
+
+    def __init__(self, log: Log | None = None, *_: object, **__: object) -> None:
+        if not isinstance(log, Log):
+            raise TypeError(
+                "get Episodes from Episodes.from_frame (a dict of columns will do), Episodes.from_minari or rollout"
+            )
+        self.log = log
+        vars(self).update({name: getattr(log, name) for name in Episodes.__annotations__})
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Episodes, (self.log,)
+
+    @staticmethod
+    def from_frame(
+        frame: object,
+        *,
+        episode: Name = DEFAULT,
+        step: Name = DEFAULT,
+        state: Name | Iterable[str] = DEFAULT,
+        action: Name | Iterable[str] = DEFAULT,
+        reward: Name = DEFAULT,
+        behavior_prob: Name = DEFAULT,
+        behavior_logp: Name = DEFAULT,
+        next_state: Name | Iterable[str] = DEFAULT,
+        terminated: Name = DEFAULT,
+        truncated: Name = DEFAULT,
+        extra: str | Iterable[str] = (),
+        exact_labels: bool = False,
+    ) -> Episodes:
+        """Reads a pandas, Polars or PyArrow table, or a dict of columns, with one step a row.
+
+        Each keyword names a column. Left out, it means the column of its own name, in any letter case,
+        if there is one; `None` means that there is none. Several columns may make up a state or an action.
+        Only episodes and rewards are needed. `extra` keeps more numeric columns, for other calls to name.
+
+        With `episode=None` the flags end the episodes or, without flags, each row is one. With a
+        `terminated` column, an episode whose last row is false was cut.
+
+        Labels that differ only in surrounding spaces are one, and those that differ only in letter case are refused.
+        `exact_labels=True` keeps them all apart.
+
+        >>> log = Episodes.from_frame({"episode": ["a", "b", "a"], "step": [1, 0, 0], "reward": [2, 5, 1]})
+        >>> log.returns(gamma=0.5)
+        array([2., 5.])
+        """
+        roles = Roles(
+            episode, step, state, action, reward, behavior_prob, behavior_logp, next_state, terminated, truncated, extra
+        )
+        return Episodes(read_episodes(frame, roles, flag("exact_labels", exact_labels)))
+
+    @staticmethod
+    def from_minari(dataset: object, *, behavior_prob: float | str | PolicyLike | None = None) -> Episodes:
+        """Reads a Minari dataset, or the local one with this id, whose spaces are finite.
+
+        `behavior_prob` is the probability of every logged action: a number, the key of `infos` that
+        holds it, or the behaviour policy in any form.
+        """
+        return Episodes(read_minari(dataset, behavior_prob))
+
+    def __len__(self) -> int:
+        return len(self.truncated)
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.reward)
+
+    @property
+    def lengths(self) -> Ints:
+        return self.log.lengths
+
+    @property
+    def step(self) -> Ints:
+        """Each row's place in its episode, from 0."""
+        return self.log.step
+
+    @cached_property
+    def next_state(self) -> Codes | None:
+        if self.state is None:
+            return None
+        following = np.roll(self.state, -1)
+        following[self.offsets[1:] - 1] = self.last_state
+        return frozen(following)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice | ArrayLike) -> Episodes: ...
+    def __getitem__(self, index: Any) -> Episode | Episodes:
+        """One `Episode`; or, for a slice, a mask or several indices, a log of those episodes.
+
+        A pandas mask goes by its index, which holds the episodes' ids, unless that is the default one.
+        """
+        if isinstance(index, (int, np.integer)) and not isinstance(index, np.timedelta64):
+            if not -len(self) <= index < len(self):
+                raise IndexError(f"there is no episode at place {index}: the log has {len(self):,}")
+            place = int(index) % len(self)
+            rows = slice(*self.offsets[place : place + 2])
+            state, action, _, chance = (None if (it := getattr(self, name)) is None else it[rows] for name in BY_STEP)
+            return Episode(
+                plain(self.ids[place]), state, action, self.reward[rows], chance, bool(self.truncated[place])
+            )
+        if hasattr(index, "iloc") and index.ndim == 1 and index.dtype.kind == "b":
+            index = self._aligned(index)
+        try:
+            chosen = np.arange(len(self))[index]
+        except (IndexError, TypeError, ValueError, OverflowError):
+            raise IndexError(f"{shown(index)} is no slice, mask or list of places in {len(self):,} episodes") from None
+        if chosen.ndim != 1 or len(chosen) == 0:
+            raise ValueError(f"{shown(index)} selects no list of episodes")
+        return Episodes(self.log.selection(chosen, self.lengths[chosen]))
+
+    def _aligned(self, mask: Any) -> list[bool]:
+        """A pandas mask, in the order of the episodes."""
+        labels, flags = list(map(plain, mask.index.tolist())), list(mask.tolist())
+        has_ids = self.log.reading is None or self.log.reading.has_ids
+        if labels == list(range(len(labels))) and (mask.index.name is None or not has_ids):
+            return flags
+        by_id, ids = dict(zip(labels, flags, strict=True)), list(map(plain, self.ids))
+        if not has_ids or len(by_id) < len(labels) or by_id.keys() != set(ids):
+            raise ValueError(
+                "the mask's index is not the ids of the log's episodes. Index it by those, or pass mask.to_numpy() if "
+                "it is in the order of log.ids"
+            )
+        return [by_id[it] for it in ids]
+
+    def __iter__(self) -> Iterator[Episode]:
+        return (self[place] for place in range(len(self)))
+
+    def returns(self, gamma: float = 1.0) -> Floats:
+        """The discounted sum of each episode's logged rewards."""
+        return _native.discounted_sums(self.offsets, self.reward, number("gamma", gamma, 0, 1))[self.offsets[:-1]]
+
+    def advantages(self, v: TableLike | str, gamma: float = 1.0, lam: float = 1.0) -> Floats:
+        """The generalised advantage estimate of each step: Σ_k (γλ)ᵏ δ_{t+k}, where δ_t = R_{t+1} + γ v(S_{t+1}) −
+        v(S_t).
+
+        `v` is a table of state values, or the name of an `extra` column. It is 0 after termination, and
+        a cut episode is finished with the value of the state that it stopped in.
+
+        >>> Episodes.from_frame({"episode": [0, 0], "state": [0, 1], "reward": [1, 2]}).advantages([1, 4], 1, 0.5)
+        array([ 3., -2.])
+        """
+        gamma, lam, log = number("gamma", gamma, 0, 1), number("lam", lam, 0, 1), self.log
+        if isinstance(v, str):
+            values = log.column("v", v)
+            if self.truncated.any():
+                raise ValueError(
+                    "a column holds no value for the state that a cut episode stopped in: give v as a table"
+                )
+        else:
+            values = read_table("v", v, 1).under("v", log.tabular(actions=False).space)[log.state]
+            if (row := first_true(~np.isfinite(values))) is not None:
+                raise ValueError(f"v has no finite value for the state at {log.where(row)}")
+        following = np.roll(values, -1)
+        following[self.offsets[1:] - 1] = 0 if isinstance(v, str) else finishing_values("v", v, log)
+        return _native.discounted_sums(self.offsets, self.reward + gamma * following - values, gamma * lam)
+
+    def split(self, fraction: float, rng: Seed = None) -> tuple[Episodes, Episodes]:
+        """Two logs: a random `fraction` of the episodes, and the rest."""
+        size = round(number("fraction", fraction, 0, 1, ends="()") * len(self))
+        if not 0 < size < len(self):
+            raise ValueError(f"a fraction of {fraction} of {len(self):,} episodes leaves one part empty")
+        first = generator(rng).permutation(len(self)) < size
+        return self[first], self[~first]
+
+    def plot(self, ax: Axes | None = None, *, episodes: int = 5) -> Axes:
+        """The paths of the first few episodes: on the map of a grid or racetrack, or else against time."""
+        log, count = self.log.tabular(), min(whole("episodes", episodes), len(self))
+        paths = [np.append(np.asarray(self[place].state), log.last_state[place]) for place in range(count)]
+        return plot_paths(log.space, [path[path >= 0] for path in paths], len(self), ax)
+
+    def _heading(self) -> str:
+        cut = f", {count:,} of them cut short" if (count := np.count_nonzero(self.truncated)) else ""
+        return f"{len(self):,} episodes{cut}, with {self.n_steps:,} steps"
+
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        shown_rows = np.arange(self.n_steps)[rows(self.n_steps)]
+        episode = np.searchsorted(self.offsets, shown_rows, "right") - 1
+        is_last = shown_rows == self.offsets[episode + 1] - 1
+        columns: dict[str, Column] = {"episode": self.ids[episode], "step": shown_rows - self.offsets[episode]}
+        for name, labels in zip(BY_STEP, (self.states, self.actions, None, None), strict=True):
+            if (column := getattr(self, name)) is not None:
+                columns[name] = column[shown_rows] if labels is None else pick(labels, column[shown_rows])
+        if self.next_state is not None and (is_known := self.last_state >= 0).any():
+            labels = self.states if is_known.all() else Names([*self.states, None])  # −1 picks the null
+            columns["next_state"] = pick(labels, self.next_state[shown_rows])
+        columns |= {"terminated": is_last & ~self.truncated[episode], "truncated": is_last & self.truncated[episode]}
+        for name, column in self.extra.items():
+            heading = name
+            while heading in columns or (heading != name and heading in self.extra):
+                heading = f"extra_{heading}"
+            if name not in ("reward", "behavior_prob") or not np.array_equal(column, getattr(self, name)):
+                columns[heading] = column[shown_rows]
+        return columns
+
+
+def as_log(given: object) -> Log:
+    log = given.log if isinstance(given, Episodes) else given
+    if not isinstance(log, Log):
+        raise TypeError(f"expected Episodes, not {shown(given)}. Read a data frame with Episodes.from_frame")
+    return log

@@ -1,0 +1,338 @@
+"""A log as every layer handles it: flat columns and offsets, never padded, and what is worked out from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.arguments import frozen, shown, table_size
+from mcrs.core.labels import Labels, hashes, places, plain
+from mcrs.core.layout import Layout
+from mcrs.core.origin import Fingerprints, Provenance
+from mcrs.core.types import Array, Codes, Flags, Floats, Ints
+from mcrs.engine.records import LogSpec
+from mcrs.logs.space import LogSpace
+
+BY_STEP = "state", "action", "reward", "behavior_prob"
+BY_EPISODE = "truncated", "last_state", "ids"
+SHARED = "states", "actions", "allowed", "time_limit", "is_ordered", "layout"
+
+
+class Reading(NamedTuple):
+    """What a log remembers of the frame that it was read from."""
+
+    rows: int
+    keeps_order: bool
+    has_exact_labels: bool
+    has_ids: bool
+    is_flagged: Flags
+    """For each episode, whether a flag marks its end."""
+    steps: Array | None
+    """For each episode, the first and the last entry of the step column."""
+
+    def of(self, chosen: Ints) -> Reading:
+        keeps_order = self.keeps_order and bool((np.diff(chosen) > 0).all())
+        steps = None if self.steps is None else self.steps[chosen]
+        return self._replace(keeps_order=keeps_order, is_flagged=self.is_flagged[chosen], steps=steps)
+
+
+class Propensities(NamedTuple):
+    """For each pair, what its rows show of the probabilities b with which they were chosen."""
+
+    rows: Floats
+    inverses: Floats
+    squared_inverses: Floats
+    """Σ 1/b and Σ 1/b²."""
+    greatest: Floats
+    greatest_inverse: Floats
+
+    @staticmethod
+    def of(counts: Ints, table: Floats) -> Propensities:
+        inverse = np.divide(1, table.clip(1e-150), out=np.zeros(table.shape), where=table > 0)
+        return Propensities(counts.astype(float), counts * inverse, counts * inverse**2, table, inverse)
+
+    @staticmethod
+    def added(first: Floats, second: Floats) -> Floats:
+        """With the fields along a last axis. The first three are sums, and any others maxima."""
+        return np.concatenate([first[..., :3] + second[..., :3], np.maximum(first[..., 3:], second[..., 3:])], axis=-1)
+
+    @property
+    def depend_on_pair_alone(self) -> bool:
+        return bool((self.greatest * self.greatest_inverse).max() <= 1 + 1e-12)
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """`Episodes` describes the columns. They have been checked, and nothing else refers to them."""
+
+    offsets: Ints
+    reward: Floats
+    truncated: Flags
+    last_state: Codes
+    ids: Array
+    states: Labels
+    actions: Labels
+    state: Codes | None = None
+    action: Codes | None = None
+    behavior_prob: Floats | None = None
+    extra: Mapping[str, Floats] = field(default_factory=dict)
+    allowed: Flags | None = None
+    time_limit: int | None = None
+    is_ordered: bool = False
+    layout: Layout | None = None
+    lineage: Provenance | None = None
+    """For a selection, its places in the original log."""
+    reading: Reading | None = None
+    _: KW_ONLY  # the rest is neither saved nor pickled
+    parent: Log | None = None
+    """The log that this one is `changed` from. It keeps what is worked out from the columns that they share."""
+    family: object = field(default_factory=object)
+    """The same object for a log and all the selections from it."""
+    whole_sizes: tuple[int, ...] | None = None
+    whole_live: Flags | None = None
+    whole_offered: Flags | None = None
+    """What is known of the whole log that this is a part of: its episodes and steps, its states and its actions."""
+
+    def __post_init__(self) -> None:
+        for column in (*vars(self).values(), *self.extra.values()):
+            if isinstance(column, np.ndarray):
+                frozen(column)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Log, tuple(getattr(self, it.name) for it in fields(self) if not it.kw_only)
+
+    def __len__(self) -> int:
+        return len(self.truncated)
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.reward)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return frozen(np.diff(self.offsets))
+
+    @cached_property
+    def step(self) -> Ints:
+        return frozen(np.arange(self.n_steps) - np.repeat(self.offsets[:-1], self.lengths))
+
+    @cached_property
+    def spec(self) -> LogSpec:
+        """With zeros for states or actions that the log lacks."""
+        state, action = (np.zeros(self.n_steps, np.int32) if it is None else it for it in (self.state, self.action))
+        return LogSpec(self.offsets, state, action, self.reward, self.truncated, self.last_state, len(self.actions))
+
+    def column(self, role: str, name: object) -> Floats:
+        if not isinstance(name, str):
+            raise TypeError(f"{role} must be the name of an extra column, not {shown(name)}")
+        for known in (name, *(known for known in self.extra if known.casefold() == name.casefold())):
+            if known in self.extra:
+                return self.extra[known]
+        raise ValueError(
+            f"{role}={name!r} is not among the log's extra columns {list(self.extra)}: keep it with "
+            f"from_frame(extra=[{name!r}])"
+        )
+
+    def tabular(self, *, actions: bool = True) -> Log:
+        """This log, which must have states and actions."""
+        if lacking := "state" if self.state is None else "action" if actions and self.action is None else None:
+            raise ValueError(
+                f"this needs the log's {lacking}s, and it has none: name their column with from_frame({lacking}=...)"
+            )
+        table_size(len(self.states), len(self.actions))
+        return self
+
+    def probabilities(self) -> Floats:
+        if self.behavior_prob is None:
+            raise ValueError(
+                "the log has no behaviour probabilities. Name their column with from_frame(behavior_prob=...), or pass "
+                "behavior= the policy that acted; if that is unknown, behavior=Policy.estimate(log) estimates it"
+            )
+        return self.behavior_prob
+
+    def where(self, row: int) -> str:
+        episode = int(np.searchsorted(self.offsets, row, "right")) - 1
+        return f"step {row - self.offsets[episode]} of episode {plain(self.ids[episode])!r}"
+
+    @cached_property
+    def checked_columns(self) -> set[object]:
+        """The names of the extra columns that are known to hold probabilities."""
+        return set()
+
+    @property
+    def has_exact_labels(self) -> bool:
+        return self.reading is None or self.reading.has_exact_labels
+
+    # Other logs of the same episodes.
+
+    def changed(self, **changes: Any) -> Log:
+        """With other rewards, extra columns or more labels."""
+        changes = {"whole_live": None, "whole_offered": None, **changes}
+        return replace(self, **changes, parent=self)
+
+    def rewarded(self, name: str | None) -> Log:
+        """With the `extra` column of this name as the reward."""
+        return self if name is None else self.changed(reward=self.column("reward", name))
+
+    def with_actions(self, actions: Labels) -> Log:
+        """With labels that start with the present ones."""
+        if len(actions) == len(self.actions):
+            return self
+        table_size(len(self.states), len(actions))
+        return self.changed(actions=actions, allowed=None, layout=None)
+
+    def recoded(self, states: Labels, actions: Labels) -> Log:
+        """With labels that include the present ones."""
+        if (self.states, self.actions) == (states, actions):
+            return self
+        table_size(len(states), len(actions))
+        state_codes = np.append(places(self.states, states), -1).astype(np.int32)
+        state = None if self.state is None else state_codes[self.state]
+        action = None if self.action is None else places(self.actions, actions).astype(np.int32)[self.action]
+        columns = self.offsets, self.reward, self.truncated, state_codes[self.last_state], self.ids
+        log = Log(
+            *columns, states, actions, state, action, self.behavior_prob, self.extra, whole_sizes=self.whole_sizes
+        )
+        return replace(log, time_limit=self.time_limit, is_ordered=self.is_ordered)
+
+    # Logs of some of the episodes.
+
+    def selection(self, chosen: Ints, lengths: Ints) -> Log:
+        """The first `lengths` steps of the `chosen` episodes, which remember the log that they came from."""
+        return replace(
+            self.rows_of(chosen, lengths),
+            lineage=Provenance(self.digest, self.places[chosen]),
+            reading=self.reading and self.reading.of(chosen),
+            family=self.family,
+            whole_sizes=self.whole_sizes,
+            whole_offered=self.offered,
+        )
+
+    def rows_of(self, chosen: Ints, lengths: Ints) -> Log:
+        offsets = np.concatenate([[0], lengths.cumsum()])
+        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], lengths)
+        is_cut, last_state = lengths < self.lengths[chosen], self.last_state[chosen]
+        last_state[is_cut] = -1 if self.state is None else self.state[(self.offsets[chosen] + lengths)[is_cut]]
+        log = self._taken(offsets, rows, chosen)
+        return replace(log, truncated=log.truncated | is_cut, last_state=last_state)
+
+    def head(self, episodes: int) -> Log:
+        """The first few episodes, which share this log's memory."""
+        return self._taken(self.offsets[: episodes + 1], slice(self.offsets[episodes]), slice(episodes))
+
+    def _taken(self, offsets: Ints, rows: Ints | slice, episodes: Ints | slice) -> Log:
+        own = {name: getattr(self, name) for name in SHARED}
+        own |= {name: column[rows] for name in BY_STEP if (column := getattr(self, name)) is not None}
+        own |= {name: getattr(self, name)[episodes] for name in BY_EPISODE}
+        return Log(offsets, extra={name: column[rows] for name, column in self.extra.items()}, **own)
+
+    # What the states, actions and probabilities show.
+
+    @cached_property
+    def space(self) -> LogSpace:
+        live, allowed = self.live, self.allowed
+        if allowed is None and not self.offered.all():
+            allowed = np.broadcast_to(self.offered, (len(self.states), len(self.actions)))
+        sizes = self.n_steps, len(self), *([self.reading.rows] if self.reading else [])
+        sizes = sizes if self.whole_sizes is None else self.whole_sizes
+        labels = self.states, self.actions, allowed, self.layout, None, self.is_ordered
+        return LogSpace(*labels, lambda: live, state=self.spec.state, sizes=sizes)
+
+    @cached_property
+    def live(self) -> Flags:
+        if self.whole_live is not None:
+            return self.whole_live
+        if self.parent is not None:
+            return self.parent.live
+        live = np.zeros(len(self.states), bool)
+        live[self.spec.state] = True
+        return live
+
+    @cached_property
+    def offered(self) -> Flags:
+        """The actions that there are. Whole numbers may leave gaps, which are no actions at all."""
+        offered = np.full(len(self.actions), self.is_ordered or not isinstance(self.actions, range))
+        known = self.parent.offered if self.whole_offered is None and self.parent is not None else self.whole_offered
+        if known is not None:
+            offered[: len(known)] = known
+        elif not offered.all():
+            offered[self.spec.action] = True
+        return offered
+
+    @cached_property
+    def pairs(self) -> Codes:
+        return self.tabular().spec.state * np.int32(len(self.actions)) + self.spec.action
+
+    @cached_property
+    def pair_counts(self) -> Ints:
+        if self.parent is not None:
+            return self._padded(self.parent.pair_counts)
+        return np.bincount(self.pairs, minlength=len(self.states) * len(self.actions)).reshape(len(self.states), -1)
+
+    @cached_property
+    def propensities(self) -> Propensities:
+        if self.parent is not None:
+            return Propensities(*map(self._padded, self.parent.propensities))
+        table_size(len(self.states), len(self.actions))
+        sums = _native.propensities(self.spec, self.probabilities(), len(self.states))
+        return Propensities(**{name: column.reshape(len(self.states), -1) for name, column in sums.items()})
+
+    def _padded(self, table: Array) -> Array:
+        more = len(self.actions) - table.shape[1]
+        return np.pad(table, ((0, 0), (0, more))) if more else table
+
+    @cached_property
+    def has_certain_actions(self) -> bool:
+        if self.parent is not None:
+            return self.parent.has_certain_actions
+        return self.behavior_prob is not None and bool(self.behavior_prob.max() >= 1 - 1e-12)
+
+    @cached_property
+    def is_one_signed(self) -> bool:
+        return bool(self.reward.min() >= 0 or self.reward.max() <= 0)
+
+    # Which episodes these are.
+
+    @property
+    def places(self) -> Ints:
+        return np.arange(len(self)) if self.lineage is None else self.lineage.places
+
+    @cached_property
+    def digest(self) -> int:
+        """Of the original log."""
+        if (original := self.parent or self.lineage) is not None:
+            return original.digest
+        columns = [column for column in (self.offsets, self.state, self.action, self.reward) if column is not None]
+        digests = np.array([_native.digest(column.view(np.uint8)) for column in columns], np.uint64)
+        return _native.digest(digests.view(np.uint8))
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        if self.parent is not None:
+            return self.parent.fingerprints
+        return Fingerprints(
+            hashes(self.ids), _native.fingerprints(self.spec, hashes(self.states), hashes(self.actions))
+        )
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        return self.parent.provenance if self.parent else Provenance(self.digest, self.places, *self.fingerprints)
+
+
+def concatenated(logs: Sequence[Log]) -> Log:
+    """Of logs that have the same labels."""
+    if len(logs) == 1:
+        return logs[0]
+    columns = {name: [getattr(log, name) for log in logs] for name in (*BY_STEP, *BY_EPISODE)}
+    if len({ids.dtype for ids in columns["ids"]}) > 1:
+        columns["ids"] = [ids.astype(object) for ids in columns["ids"]]
+    own = {name: getattr(logs[0], name) for name in SHARED}
+    own |= {name: np.concatenate(each) for name, each in columns.items() if all(it is not None for it in each)}
+    names = [name for name in logs[0].extra if all(name in log.extra for log in logs)]
+    extra = {name: np.concatenate([log.extra[name] for log in logs]) for name in names}
+    return Log(np.concatenate([[0], *(log.lengths for log in logs)]).cumsum(), extra=extra, **own)

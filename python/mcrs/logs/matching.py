@@ -1,0 +1,98 @@
+"""Matches policies to a log, which may lack actions that they take."""
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.arguments import first_true
+from mcrs.core.labels import Labels, Names, as_labels, find, sample, spelling, union
+from mcrs.core.matching import labels_of, matched, tabulated
+from mcrs.core.policy_table import PolicyTable
+from mcrs.core.space import Space
+from mcrs.core.types import Flags
+from mcrs.logs.log import Log
+
+
+def policy_on(log: Log, policy: object, name: str = "policy") -> PolicyTable:
+    """Under the log's own labels, and defined in all its states."""
+    found = matched(tabulated(policy, log.space, name), log.space, name)
+    require_known(log, found, name)
+    return found
+
+
+def widened(log: Log, policy: object, name: str = "policy") -> tuple[Log, PolicyTable]:
+    """The log with the policy's actions after its own, which leaves its columns as they are; and the policy under
+    the log's labels."""
+    given = tabulated(policy, log.tabular().space, name)
+    states, actions = own = labels_of(given, log.space, name)
+    if given.has_bare_actions and isinstance(log.actions, Names):
+        actions = as_labels("actions", np.flatnonzero(given.probabilities.any(axis=0)).tolist())
+    _check_actions_meet(log.actions, actions, name)
+    log = log.with_actions(union(log.actions, actions))
+    found = given.completed(own, log.space)
+    if found.fallback is not None and isinstance(states, Names) and not log.has_exact_labels:
+        for label in map(log.states.__getitem__, np.flatnonzero(found.fallback.unseen & log.live).tolist()):
+            if find(states, label) is None and spelling(label) in states.spellings:
+                raise ValueError(
+                    f"the log has the state {label!r}, but {name} has {states.spellings[spelling(label)]!r}: labels "
+                    "must match exactly"
+                )
+    return log, found
+
+
+def _check_actions_meet(logged: Labels, own: Labels, name: str) -> None:
+    """A policy need not list the actions that it never takes, nor keep to those that were logged.
+    But one that is spelt differently, or is text where the others are numbers, is a slip."""
+    if logged == own:
+        return
+    spellings = {spelling(action) for action in logged}
+    kinds = {isinstance(action, str) for action in logged}
+    for action in own:
+        is_near = spelling(action) in spellings or isinstance(action, str) not in kinds
+        if is_near and find(logged, action) is None:
+            raise ValueError(
+                f"{name} has the action {action!r}, but the log's actions are {sample(logged)}: labels must "
+                "match exactly"
+            )
+
+
+def require_known(log: Log, policy: PolicyTable, name: str, needed: Flags | bool = True) -> None:
+    """That the policy is defined in the states of all the rows that are `needed`."""
+    undefined = log.live & ~policy.defined
+    if not undefined.any():
+        return
+    policy.require_defined(policy.malformed[undefined[policy.malformed]])
+    if (row := first_true(undefined[log.spec.state] & needed)) is not None:
+        raise ValueError(
+            f"the state column has {log.states[log.spec.state[row]]!r} at {log.where(row)}, but {name} does not know "
+            "that state"
+        )
+
+
+def deferring(policy: PolicyTable, log: Log, behavior: PolicyTable | None) -> tuple[PolicyTable, Flags]:
+    """The policy with the log's own in the states that it never saw, and those states."""
+    unseen = log.live & (False if policy.fallback is None else policy.fallback.unseen)
+    if not unseen.any():
+        return policy, unseen
+    table, own = policy.as_given, log.pair_counts[unseen] if behavior is None else behavior.probabilities[unseen]
+    table[unseen] = own / own.sum(axis=1, keepdims=True)
+    return PolicyTable.over(Space(log.states, log.actions), table, policy.origin, policy.fallback), unseen
+
+
+def logged_behavior(log: Log, policy: object) -> tuple[Log, PolicyTable]:
+    """The behaviour policy as a table, which must agree with the log."""
+    log, behavior = widened(log, policy, "behavior")
+    require_known(log, behavior, "behavior")
+    behavior, is_estimated = deferring(behavior, log, None)[0], behavior.origin.is_estimated
+    given = behavior.probabilities.ravel()[log.pairs]
+    if (row := first_true(given < _native.MIN_PROBABILITY)) is not None:
+        raise ValueError(
+            f"behavior gives no probability to the action that the log has at {log.where(row)}"
+            + (". Estimate it from the episodes that are being judged" if is_estimated else "")
+        )
+    logged = None if is_estimated else log.behavior_prob
+    if logged is not None and (row := first_true(~np.isclose(given, logged, rtol=1e-4, atol=0))) is not None:
+        raise ValueError(
+            f"at {log.where(row)} the log has the probability {logged[row]:.6g}, but behavior gives "
+            f"{given[row]:.6g}. Leave out behavior=, or read the log with behavior_prob=None"
+        )
+    return log, behavior

@@ -1,0 +1,158 @@
+"""What a log itself shows of its behaviour policy: actions that it never takes, probabilities that cannot be right,
+and the largest ratio."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.errors import Labelling
+from mcrs.core.table import Table
+from mcrs.core.types import Flags, Floats
+from mcrs.logs.log import Propensities
+from mcrs.logs.partitions import Partitions
+from mcrs.models.ratios import WeightedLog, by_row
+from mcrs.results.verdict import ROUNDING
+
+SURELY_SEEN = 12  # an action expected this many times is missing by a chance of 6e-6
+CLEARLY_WANTED = 5  # steps
+CONTRADICTION = 4.5  # standard errors
+ROUNDED = 1e-3  # by which probabilities may be too small, having been written to few digits
+
+
+class Gaps(NamedTuple):
+    """From each row on, the probability that the target comes to take an action that the log cannot show."""
+
+    unsupported: Floats | None
+    unseen: Floats | None
+    """As in `verdict.Basis`, or `None` where there are none."""
+    example: str
+    is_declared: bool
+    """Whether by the behaviour policy that the user gave, so that even the least is no matter of rounding."""
+
+
+def find_gaps(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
+    log, behavior = weighted.log, weighted.behavior
+    if weighted.ratios.behavior is None:
+        return None
+    is_estimated = behavior is not None and behavior.origin.is_estimated
+    masses, by_state = np.zeros((2, 0, 0)), np.zeros((2, len(log.states)))
+    if weighted.target is not None:
+        masses = weighted.target.probabilities * np.stack(_missing_pairs(weighted, whole))
+        by_state = masses @ np.ones(len(log.actions))
+        by_state[0] += weighted.undefined
+        by_state[by_state <= ROUNDING] = 0
+
+    # An action that was taken with probability 1 shows that no other could be. Pairs may have shown that already.
+    certainty = np.zeros(by_state.shape, bool)
+    if behavior is None:
+        certainty[0] = log.has_certain_actions and (
+            weighted.target is None or not log.propensities.depend_on_pair_alone
+        )
+    elif weighted.target is None:
+        certainty[0] = whole.pair_counts(log).sum(axis=1) >= 2 * SURELY_SEEN if is_estimated else True
+        certainty[1] = ~certainty[0]
+
+    onward: list[Floats | None] = [None, None]
+    for kind in np.flatnonzero(by_state.any(axis=1) | certainty.any(axis=1)).tolist():
+        sums = _native.onward_gaps(log.spec, weighted.ratios, by_state[kind], certainty[kind])
+        onward[kind] = sums if sums.any() else None
+    if onward[0] is None and onward[1] is None:
+        return None
+    kind = int(onward[0] is None)
+    example = _example(weighted, by_state[kind], masses[kind], "the log" if kind else "the behaviour policy")
+    return Gaps(onward[0], onward[1], example, behavior is not None and not is_estimated)
+
+
+def _missing_pairs(weighted: WeightedLog, whole: Partitions) -> tuple[Flags, Flags]:
+    """The pairs that the behaviour policy never takes, and those that the log only happens to lack."""
+    log, behavior = weighted.log, weighted.behavior
+    assert weighted.target is not None
+    if behavior is not None and not behavior.origin.is_estimated:
+        never = (behavior.probabilities == 0) & log.live[:, None]
+        return never, np.zeros_like(never)
+    logged = whole.propensities(log) if behavior is None else None
+    counts = whole.pair_counts(log) if logged is None else logged.rows
+    visits = counts.sum(axis=1, keepdims=True)
+    is_wanted = visits * weighted.target.probabilities >= CLEARLY_WANTED
+    is_expected = is_wanted & (visits >= SURELY_SEEN * max(int(np.count_nonzero(counts.any(axis=0))), 2))
+    if logged is None:
+        assert behavior is not None
+        missing = (behavior.probabilities == 0) & (visits > 0)
+        return missing & is_expected, missing & ~is_expected
+    if logged.depend_on_pair_alone:
+        left = 1 - logged.greatest.sum(axis=1, keepdims=True)
+        # The missing actions share what is left; and among many pairs, one may be missing by chance.
+        is_overdue = visits * left >= SURELY_SEEN * (counts == 0).sum(axis=1, keepdims=True) + math.log(counts.size)
+        never = (left <= ROUNDING) | (is_wanted & is_overdue & whole.can_read_ahead)
+    else:
+        never = is_wanted & (visits >= SURELY_SEEN * logged.greatest_inverse.max()) & whole.can_read_ahead
+    return (counts == 0) & never, (counts == 0) & ~never & is_expected & whole.can_read_ahead
+
+
+def _example(weighted: WeightedLog, by_state: Floats, by_pair: Floats, lacking: str) -> str:
+    log = weighted.log
+    if not by_state.any():
+        target, behavior = by_row(weighted.ratios.target, log), by_row(weighted.ratios.behavior, log)
+        where = log.where(int(np.argmax((behavior >= 1 - 1e-12) * (1 - target))))
+        return f"at {where}, the logged action had probability 1, so the behaviour policy never takes the target's"
+    state = int(np.argmax(by_state * log.pair_counts.sum(axis=1)))
+    if weighted.undefined[state]:
+        return f"the policy has no rule for {log.space.place(state)}"
+    place = log.space.place(state, int(by_pair[state].argmax()))
+    return f"in {place}, the target policy takes this action, but {lacking} never does"
+
+
+def pair_probabilities(weighted: WeightedLog) -> Table | None:
+    """For each pair, its `Propensities` and then its probability under the target, along a last axis."""
+    log, behavior, target = weighted.log, weighted.behavior, weighted.target
+    if log.action is None or weighted.ratios.behavior is None:
+        return None
+    logged = log.propensities if behavior is None else Propensities.of(log.pair_counts, behavior.probabilities)
+    wanted = np.zeros(logged.rows.shape) if target is None else target.probabilities * log.live[:, None]
+    wanted[weighted.deferred] = logged.greatest[weighted.deferred]
+    return Table(np.moveaxis(np.stack([*logged, wanted]), 0, -1), [log.states, log.actions])
+
+
+def contradiction(pairs: Table) -> str | None:
+    """Over the rows that took an action, Σ 1/b is expected to be at most the rows that might have."""
+    logged, (states, actions) = Propensities(*np.moveaxis(pairs.values, -1, 0)[:-1]), pairs.labels
+    by_pair = np.stack([logged.rows, logged.inverses, logged.squared_inverses])
+    for rows, sums, squares in (by_pair, by_pair.sum(axis=1, keepdims=True)):
+        visits = rows.sum(axis=1, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            wrong = sums - (1 + ROUNDED) * visits > CONTRADICTION * np.sqrt(np.abs(squares - sums))
+        if wrong.any():
+            state, action = np.argwhere(wrong)[0]
+            place = Labelling(states, actions).place(state, action) if len(rows) > 1 else f"action {actions[action]!r}"
+            return (
+                f"the behaviour probabilities cannot be right: {place} was taken in "
+                f"{rows[state, action] / visits[state, 0]:.1%} of {visits[state, 0]:,.0f} steps, with a "
+                f"probability of about {rows[state, action] / sums[state, action]:.3g}"
+            )
+    # Where b leaves little for the other actions, they should have been seen with as little.
+    least = np.divide(1, logged.greatest_inverse, out=np.full(logged.rows.shape, np.inf), where=logged.rows > 0)
+    excess = least + least.min(axis=1, keepdims=True) > 1 + ROUNDED
+    if (wrong := excess & (logged.inverses - logged.rows >= SURELY_SEEN)).any():
+        state, action = np.argwhere(wrong)[0]
+        return (
+            f"the behaviour probabilities cannot be right: {Labelling(states, actions).place(state, action)} has "
+            f"at least {least[state, action]:.3g}, yet no step in that state has under {least[state].min():.3g}"
+        )
+    return None
+
+
+def ratio_bound(pairs: Table) -> float:
+    """The largest ratio that any action can have, if the behaviour policy depends on the state alone. The actions
+    that it is not known to take in a state then count as one, with the probability that is left over."""
+    *fields, target = np.moveaxis(pairs.values, -1, 0)
+    if not (logged := Propensities(*fields)).depend_on_pair_alone:
+        return math.inf
+    is_live = logged.rows.any(axis=1)
+    behavior, target = logged.greatest[is_live], target[is_live]
+    left, wanted = 1 - behavior.sum(axis=1), (target * (behavior == 0)).sum(axis=1)
+    if (left < -ROUNDING).any() or (left[wanted > 0] < ROUNDING).any():
+        return math.inf
+    targets, behaviors = np.append(target, wanted), np.append(behavior, left.clip(ROUNDING))
+    return float(_native.pair_ratios(targets, behaviors, math.inf).max())

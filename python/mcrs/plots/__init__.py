@@ -1,1 +1,0 @@
-"""Pictures of results, drawn with matplotlib on the caller's axes."""

@@ -1,1 +1,0 @@
-"""Sources of experience: models, simulators and logs."""

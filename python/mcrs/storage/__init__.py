@@ -1,0 +1,1 @@
+"""Files: the archive, and what each class keeps in it."""

@@ -1,0 +1,49 @@
+"""Brings the fields of objects in older files up to the present format. docs/files.md lists the changes."""
+
+import numpy as np
+
+from mcrs.core.origin import GIVEN, Origin
+from mcrs.core.types import Floats
+from mcrs.storage.schema import Fields
+
+SHIFT = 2  # its place in the weighted moments
+
+
+def from_version_1(kind: str, fields: Fields) -> Fields:
+    if "description" in fields:
+        fields["description"] = fields["description"].replace("γ", "gamma")
+    match kind:
+        case "Policy":
+            origin = Origin(fields["is_estimate"], fields["learned_from"])
+            return fields | {"origin": origin, "fallback": None, "uniform_share": None}
+        case "Episodes":
+            return fields | {"lineage": fields["origin"], "reading": None}
+        case "Estimate":
+            return fields | {"doubts": ()}
+        case "Distribution":
+            return fields | {"assumptions": ()}
+        case "Memory":
+            return fields | {"prefers_tried": False}
+        case "Values":
+            unknown = dict.fromkeys(("model", "lost", "target"))
+            return (
+                fields | unknown | {"moments": _with_extremes(fields), "assumptions": (), "doubts": (), "inputs": GIVEN}
+            )
+    return fields
+
+
+def _with_extremes(values: Fields) -> Floats:
+    """The moments that the same run would keep today, with NaN for what is not known."""
+    moments, question = values["moments"], values["question"]
+
+    def widened(sums: Floats, *more: float) -> Floats:
+        return np.concatenate([sums, np.broadcast_to(more, (*sums.shape[:-1], len(more)))], axis=-1)
+
+    width, is_of_model = moments.shape[-1], values["exact"] is not None
+    if width == 18:
+        terms, weights = moments[..., :9], moments[..., 9:].copy()
+        weights[..., SHIFT] = np.where(weights[..., 0] > 0, np.nan, 0)
+        return np.concatenate([widened(it, np.nan, np.nan, 0) for it in (terms, weights)], axis=-1)
+    if width != 6 and is_of_model and question["visits"] == "first" and question["estimator"] in ("mean", "wis"):
+        return np.asarray(moments)
+    return widened(moments, np.nan, np.nan, 0) if width == 9 else widened(moments, np.nan, np.nan)

@@ -564,6 +564,7 @@ def cases():
 def unnamed():
     """The public functions, classes and members that this script never names."""
     words, missing = set(re.findall(r"\w+", Path(__file__).read_text("utf-8"))), []
+    words |= {"origin", "sums", "table"}  # for mcrs's own use
     for module in (mcrs, mcrs.control, mcrs.envs, mcrs.exact):
         for name in (name for name in module.__all__ if callable(getattr(module, name))):
             own = dir(getattr(module, name)) if name in ATTRIBUTES else []

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from mcrs import _native
 from mcrs.core.arguments import first_true, frozen, number, shown
+from mcrs.core.docstrings import documented
 from mcrs.core.errors import NonTerminatingError
 from mcrs.core.matching import playable
 from mcrs.core.origin import GIVEN
@@ -25,12 +26,29 @@ SWEEPS = 20  # of value iteration between exact evaluations
 TIE = 1e-11  # beside the size of the values
 
 
+@documented("environment")
 def state_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats:
-    """V, without the time limit. Terminal states are 0.
+    """The exact V of a policy, without the time limit.
 
-    A state that has no value is NaN if the policy cannot reach it, and otherwise an error.
+    Parameters
+    ----------
 
-    >>> state_values(MDP.from_outcomes([0, 0], [0, 0], [0, 0], [0.5, 0.5], [1, 1], [False, True], start=0), [0])
+    Returns
+    -------
+    ndarray
+        Of shape (S,). Terminal states are 0. A state that has no value is NaN if the policy cannot reach it, and
+        otherwise an error.
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1 and the policy can reach a state that it never ends from.
+
+    Examples
+    --------
+    >>> from mcrs import MDP, exact
+    >>> mdp = MDP.from_outcomes([0, 0], [0, 0], [0, 0], [0.5, 0.5], [1, 1], [False, True], start=0)
+    >>> exact.state_values(mdp, [0])
     array([2.])
     """
     dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
@@ -61,8 +79,24 @@ def _state_values(
     return values
 
 
+@documented("environment")
 def action_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats:
-    """Q, without the time limit. Terminal states are 0, and other actions that are not allowed NaN."""
+    """The exact Q of a policy, without the time limit.
+
+    Parameters
+    ----------
+
+    Returns
+    -------
+    ndarray
+        Of shape (S, A). Terminal states are 0. Other actions that are not allowed are NaN, and so are those that
+        may lead to a state with no value.
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1 and the policy can reach a state that it never ends from.
+    """
     dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
     values = _state_values(mdp, dynamics, playable(policy, mdp.space), gamma)
     return _discounted(_masked(mdp, dynamics.backup(values, gamma), mdp.allowed), gamma)
@@ -72,6 +106,7 @@ def _masked(mdp: MDP, q: Floats, allowed: Flags) -> Floats:
     return np.where(allowed | ~mdp.space.acts[:, None], q, np.nan)
 
 
+@documented("environment")
 def policy_value(
     mdp: MDP,
     policy: PolicyLike,
@@ -81,7 +116,22 @@ def policy_value(
     start: StartLike = None,
     first_action: Hashable = None,
 ) -> float:
-    """The expected return of an episode, within the time limit: by default the model's own, and `None` for none."""
+    """The exact expected return of an episode, within the time limit.
+
+    Parameters
+    ----------
+    first_action : label, optional
+        The first action of every episode.
+
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, there is no time limit, and the policy can reach a state that it never ends from.
+    """
     dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
     player, limit, first = (
         playable(policy, mdp.space),
@@ -106,7 +156,17 @@ def policy_value(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(Result):
-    """An optimal deterministic policy, with V* and Q*."""
+    """An optimal deterministic policy, with V* and Q*, as `exact.solve` gives.
+
+    Attributes
+    ----------
+    policy : Policy
+        The best action in each state.
+    state_values : ndarray
+        V*, of shape (S,).
+    action_values : ndarray
+        Q*, of shape (S, A). Terminal states are 0, and other actions that are not allowed NaN.
+    """
 
     policy: Policy
     state_values: Floats
@@ -121,9 +181,28 @@ class Solution(Result):
 
 
 def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> Solution:
-    """The best policy that keeps to the `allowed` actions, by policy iteration.
+    """The best policy, by policy iteration, without the time limit.
 
-    With γ = 1 it is the best of those that end their episodes. States from which none does are NaN.
+    With γ = 1 it is the best of those that end their episodes, and states from which none does are NaN. For the
+    best policy within a time limit, solve `mdp.with_clock()`.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    gamma : float
+        The discount, from 0 to 1.
+    allowed : array_like of bool, optional
+        An (S, A) mask of the actions to keep to, among those that the model allows.
+
+    Returns
+    -------
+    Solution
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, and no policy is sure to end from the start, or a loop gains reward without end.
     """
     dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
     permitted = mdp.allowed if allowed is None else mdp.allowed & allowed_mask(allowed, mdp.states, mdp.actions)

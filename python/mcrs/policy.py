@@ -40,7 +40,41 @@ class Solved(Protocol):
 
 
 class Policy(HasTable, Result):
-    """An immutable (S, A) table of the probability of each action in each state."""
+    """An immutable (S, A) table of the probability of each action in each state.
+
+    `policy[state]` gives the probabilities in the state with that label, and calling a policy is `act`. A row that
+    is no distribution is an error only in a state where the policy has to act, so the rows of terminal states may
+    hold anything. Such rows read back as zeros.
+
+    Wherever a parameter is "policy-like", a `Policy`, an (S, A) array, an (S,) array of actions, a dict by state or
+    a function of the state will do. A dict or function gives an action, a list of probabilities, or a dict of them
+    by action; or `None` in a state that the policy never comes to. Labels meet labels, those of pandas included. A
+    bare array follows the order of an environment's `states` and `actions`; on a log read from a frame, it is
+    indexed by the integers as written.
+
+    A policy remembers which logged episodes it was learned from, and mcrs refuses to judge it on those: use
+    `Episodes.split` first.
+
+    Parameters
+    ----------
+    probabilities : array_like or DataFrame
+        The (S, A) table.
+    states : iterable, optional
+        The rows' labels, by default those of a pandas table. Without any labels, the table is matched by index.
+    actions : iterable, optional
+        The columns' labels, likewise.
+    allowed : array_like of bool, optional
+        The (S, A) mask of the actions that `soften` may spread probability over, by default all.
+
+    Attributes
+    ----------
+    states : sequence
+        The rows' labels.
+    actions : sequence
+        The columns' labels.
+    allowed : ndarray of bool or None
+        The mask of the actions that `soften` may spread probability over.
+    """
 
     def __init__(
         self,
@@ -62,17 +96,41 @@ class Policy(HasTable, Result):
 
     @property
     def probabilities(self) -> Floats:
+        """The (S, A) table, read-only, with zeros in the rows where the policy has no rule."""
         table = self.table.as_table()
         return traced(table.values, table.origin, table.labels)
 
     @staticmethod
     def uniform(env: HasSpace | Episodes) -> Policy:
-        """Every allowed action alike."""
+        """The policy that takes every allowed action alike.
+
+        Parameters
+        ----------
+        env : MDP, Simulator or Episodes
+            Whose states and actions to use.
+
+        Returns
+        -------
+        Policy
+        """
         return Policy(PolicyTable.uniform(_space_of(env)))
 
     @staticmethod
     def from_function(env: HasSpace | Episodes, f: Callable[[Any], object]) -> Policy:
-        """Tabulates `f`."""
+        """Tabulate a function of the state.
+
+        Parameters
+        ----------
+        env : MDP, Simulator or Episodes
+            Whose states and actions to use.
+        f : callable
+            Takes a state's label. It gives an action's label, a sequence of probabilities, or a dict of
+            probabilities by action; or `None` in a state that the policy never comes to.
+
+        Returns
+        -------
+        Policy
+        """
         if not callable(f):
             raise TypeError(f"f must be a function of the state, not {shown(f)}")
         space = _space_of(env)
@@ -84,12 +142,41 @@ class Policy(HasTable, Result):
     def from_frame(
         frame: object, *, state: str = "state", action: str = "action", probability: str = "probability"
     ) -> Policy:
-        """Reads rows of state, action and probability. A pair with no row has probability 0."""
+        """Read rows of state, action and probability. A pair with no row has probability 0.
+
+        Parameters
+        ----------
+        frame : DataFrame, Table or dict
+            A pandas, Polars or PyArrow table, or a dict of columns.
+        state : str
+            The column of states.
+        action : str
+            The column of actions.
+        probability : str
+            The column of probabilities, which must sum to 1 in each state.
+
+        Returns
+        -------
+        Policy
+        """
         return Policy(read_policy_rows(frame, state, action, probability))
 
     @staticmethod
     def estimate(log: Episodes) -> Policy:
-        """The frequency of each action in each state of a log."""
+        """The frequency of each action in each state of a log.
+
+        As a behaviour policy, this assumes that the state holds all that the actions depended on, which no data can
+        check.
+
+        Parameters
+        ----------
+        log : Episodes
+            A log with states and actions.
+
+        Returns
+        -------
+        Policy
+        """
         counts = as_log(log).pair_counts
         frequencies = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         fallback = Fallback(~np.any(counts, axis=1), counts.sum(axis=0) / counts.sum())
@@ -97,14 +184,43 @@ class Policy(HasTable, Result):
 
     @staticmethod
     def greedy(q: ArrayLike, *, allowed: ArrayLike | None = None) -> Policy:
-        """The best action in each state: of several, the one that a log shows most, or else the first. NaN entries,
-        which were never tried, are the worst."""
+        """The best action in each state: of several, the one that a log shows most, or else the first.
+
+        Parameters
+        ----------
+        q : Values or array_like
+            Action values, of shape (S, A). NaN entries, which were never tried, are the worst.
+        allowed : array_like of bool, optional
+            The (S, A) mask of the actions to choose among. By default that of a `Values`, or an array's finite
+            entries.
+
+        Returns
+        -------
+        Policy
+        """
         return Policy.epsilon_greedy(q, 0.0, allowed=allowed)
 
     @staticmethod
     def epsilon_greedy(q: ArrayLike, epsilon: float, *, allowed: ArrayLike | None = None) -> Policy:
         """ε shared among the allowed actions, and 1 − ε more for the greedy one.
 
+        Parameters
+        ----------
+        q : Values or array_like
+            Action values, of shape (S, A). NaN entries, which were never tried, are the worst.
+        epsilon : float
+            ε, from 0 to 1.
+        allowed : array_like of bool, optional
+            The (S, A) mask of the actions to choose among. By default that of a `Values`, or an array's finite
+            entries.
+
+        Returns
+        -------
+        Policy
+
+        Examples
+        --------
+        >>> from mcrs import Policy
         >>> Policy.epsilon_greedy([[0.0, 1.0]], 0.5).probabilities
         array([[0.25, 0.75]])
         """
@@ -119,7 +235,22 @@ class Policy(HasTable, Result):
 
     @staticmethod
     def softmax(q: ArrayLike, temperature: float, *, allowed: ArrayLike | None = None) -> Policy:
-        """Probabilities in proportion to exp(q / temperature)."""
+        """Probabilities in proportion to exp(q / temperature).
+
+        Parameters
+        ----------
+        q : Values or array_like
+            Action values, of shape (S, A). NaN entries, which were never tried, are the worst.
+        temperature : float
+            Above 0. The lower it is, the greedier the policy.
+        allowed : array_like of bool, optional
+            The (S, A) mask of the actions to choose among. By default that of a `Values`, or an array's finite
+            entries.
+
+        Returns
+        -------
+        Policy
+        """
         temperature = number("temperature", temperature, 0, ends="()")
 
         def rows(scores: Floats, _: Flags) -> Floats:
@@ -130,7 +261,17 @@ class Policy(HasTable, Result):
         return _from_action_values(q, allowed, rows)
 
     def soften(self, epsilon: float) -> Policy:
-        """With probability ε, any allowed action in place of this policy's."""
+        """With probability ε, any allowed action alike in place of this policy's.
+
+        Parameters
+        ----------
+        epsilon : float
+            ε, from 0 to 1.
+
+        Returns
+        -------
+        Policy
+        """
         epsilon, own = number("epsilon", epsilon, 0, 1), self.table
         table = (1 - epsilon) * own.probabilities + epsilon * uniform_rows(self.allowed, own.space.shape)
         policy = own.derived(table, own)
@@ -143,7 +284,19 @@ class Policy(HasTable, Result):
         return Policy(policy)
 
     def mix(self, other: PolicyLike, share: float) -> Policy:
-        """In each state, `other`'s action with probability `share`, and otherwise this policy's."""
+        """In each state, `other`'s action with probability `share`, and otherwise this policy's.
+
+        Parameters
+        ----------
+        other : policy-like
+            The policy to mix in.
+        share : float
+            From 0 to 1.
+
+        Returns
+        -------
+        Policy
+        """
         share = number("share", share, 0, 1)
         first, second = side_by_side(self.table, other, "other")
         policy = first.derived((1 - share) * first.probabilities + share * second.probabilities, second)
@@ -155,10 +308,25 @@ class Policy(HasTable, Result):
         return Policy(policy)
 
     def restrict(self, behavior: PolicyLike, max_ratio: float) -> Policy:
-        """The policy min(κπ, `max_ratio` × b), with κ such that each row sums to 1.
+        """This policy, kept close enough to a behaviour policy b that no ratio passes `max_ratio`.
 
-        Where this policy's own actions cannot fill a row, the rest follows b.
+        That is min(κπ, `max_ratio` × b), with κ such that each row sums to 1. Where this policy's own actions
+        cannot fill a row, the rest follows b.
 
+        Parameters
+        ----------
+        behavior : policy-like
+            The behaviour policy.
+        max_ratio : float
+            The most that π/b may be, at least 1.
+
+        Returns
+        -------
+        Policy
+
+        Examples
+        --------
+        >>> from mcrs import Policy
         >>> Policy([[1.0, 0.0, 0.0]]).restrict([[0.25, 0.5, 0.25]], 2).probabilities.round(3)
         array([[0.5  , 0.333, 0.167]])
         """
@@ -181,7 +349,22 @@ class Policy(HasTable, Result):
         return Policy(first.derived(table, second))
 
     def act(self, observation: object, rng: Seed = None) -> Any:
-        """The label of an action for a state's label, or for a raw Gymnasium observation."""
+        """Choose an action in one state.
+
+        Parameters
+        ----------
+        observation : object
+            A state's label, or a raw Gymnasium observation. A policy from a file has lost the `observe` of
+            `from_gymnasium`, so call that yourself.
+        rng : int or numpy.random.Generator, optional
+            Anything that `numpy.random.default_rng` takes. A deterministic policy needs none. In a loop, pass a
+            generator: a seed would repeat one draw.
+
+        Returns
+        -------
+        object
+            The action's label.
+        """
         own, observe = self._table, self._table.space.observe
         state = observe(observation) if observe else find(self.states, plain(observation))
         if own.fallback is not None and (state is None or own.fallback.unseen[state] > own.defined[state]):
@@ -209,7 +392,20 @@ class Policy(HasTable, Result):
         return np.array(self.table.probabilities, dtype, copy=copy)
 
     def plot(self, ax: Axes | None = None, *, against: PolicyLike | Solved | None = None) -> Axes:
-        """The likeliest action in each state."""
+        """Draw the likeliest action in each state.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+        against : policy-like or exact.Solution, optional
+            Mark the states in which this other policy differs; against what `exact.solve` gives, only those whose
+            action is worse than the best.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         own, differs = self.table, None if against is None else _differences(self.table, against)
         return plot_policy(own.space, own.probabilities.argmax(axis=1), own.defined & own.space.acts, differs, ax)
 

@@ -21,6 +21,7 @@ from mcrs.core.arguments import (
     step_limit,
     whole,
 )
+from mcrs.core.docstrings import documented
 from mcrs.core.errors import NonTerminatingError
 from mcrs.core.matching import playable
 from mcrs.core.origin import origin_of
@@ -45,6 +46,7 @@ Initial: TypeAlias = PolicyLike | None
 """A policy, or a number or table for Q."""
 
 
+@documented("control")
 def exploring_starts(
     env: Environment,
     *,
@@ -61,15 +63,28 @@ def exploring_starts(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Control:
-    """Each episode begins at a uniformly drawn reachable pair, and then follows the greedy policy.
+    """Learn a policy by Monte Carlo control with exploring starts.
 
-    `start` narrows the beginnings: to states, with any allowed first action, or to a distribution over pairs.
-    `initial` is a number or a table for Q, or a policy to begin with. `batch=1, recency=0` is the textbook's algorithm.
+    Each episode begins at a uniformly drawn reachable pair, and then follows the greedy policy. So a simulator with
+    `observe`, or a stepped Gymnasium environment, needs `reset_to`.
+
+    Parameters
+    ----------
+
+    Returns
+    -------
+    Control
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, and no policy is sure to end or it pays to go on past the time limit. Use γ < 1 or `with_clock`.
     """
     spec = _read_spec(env, "exploring_starts", gamma, visits, start, max_steps, rng, batch, recency)
     return _play(env, spec, episodes, initial, Resources(threads, executor, progress))
 
 
+@documented("control")
 def on_policy(
     env: Environment,
     *,
@@ -87,12 +102,32 @@ def on_policy(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Control:
-    """Plays and evaluates the ε-greedy policy. A function `epsilon` gets the number, from 1, of each batch's first
-    episode."""
+    """Learn a policy by playing, evaluating and improving the ε-greedy one.
+
+    Parameters
+    ----------
+    epsilon : float or callable
+        The probability of taking any allowed action alike, from 0 to 1. A function gives it for each batch, from
+        the number of the batch's first episode, which counts from 1.
+    start : label, list, array or dict, optional
+        Where episodes begin, by default where the environment has them begin: a state's label, a dict of
+        probabilities by label, or a distribution of shape (S,) over states or (S, A) over pairs.
+
+    Returns
+    -------
+    Control
+        Its `policy` is greedy, but its `q` estimates the ε-greedy policy, `behavior`.
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, and no policy is sure to end or it pays to go on past the time limit. Use γ < 1 or `with_clock`.
+    """
     spec = _read_spec(env, "on_policy", gamma, visits, start, max_steps, rng, batch, recency, epsilon)
     return _play(env, spec, episodes, initial, Resources(threads, executor, progress))
 
 
+@documented("control")
 def off_policy(
     source: Environment | Episodes | Iterable[Episodes],
     *,
@@ -111,10 +146,46 @@ def off_policy(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Control:
-    """Evaluates the greedy policy by weighted importance sampling, from the tails of episodes that follow it.
+    """Learn a greedy policy from the episodes of another, in an environment or a log.
 
-    On an environment, `behavior` plays: by default the ε-greedy policy, with `epsilon=0.1` and `recency=2.0`.
-    On a log, all the episodes are swept until the policy settles.
+    It evaluates the greedy policy by weighted importance sampling, from the tails of episodes that follow it.
+    `share_used` says how much of the steps that was.
+
+    On a log, it starts from the commonest actions and sweeps all the episodes until the policy settles. It keeps
+    those actions unless many episodes show a gain, and they can be worse than the log's mix of them: judge the
+    policy on other episodes, from `Episodes.split`.
+
+    Parameters
+    ----------
+    source : MDP, Simulator, Episodes or iterable of Episodes
+        An environment to play, or a log, whose parts cannot come from an iterator. On a log, `episodes`, `epsilon`,
+        `start`, `max_steps`, `batch`, `recency` and `executor` are errors.
+    episodes : int, optional
+        How many episodes to play. An environment needs it.
+    behavior : policy-like, optional
+        The policy that plays in an environment, by default the ε-greedy one; or that acted in a log, by default
+        read from its `behavior_prob`.
+    epsilon : float or callable, default 0.1
+        Without `behavior`, the probability of taking any allowed action alike, above 0 and up to 1. A function
+        gives it for each batch, from the number of the batch's first episode, which counts from 1.
+    start : label, list, array or dict, optional
+        Where episodes begin, by default where the environment has them begin: a state's label, a dict of
+        probabilities by label, or a distribution of shape (S,) over states or (S, A) over pairs.
+    recency : float, default 2.0
+        Episode number n has the weight n ** recency, so that the returns of early, bad policies fade. From 0, for
+        plain averages, to 12.
+
+    Returns
+    -------
+    Control
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, and no policy is sure to end, it pays to go on past the time limit, or all a log's episodes were
+        cut. Use γ < 1, or make the step part of the state.
+    SupportError
+        If a known `behavior` never takes one of the actions available.
     """
     if isinstance(source, Environment):
         if behavior is not None and epsilon is not DEFAULT:
@@ -143,6 +214,7 @@ def off_policy(
     return _sweep(Partitions(logs, trace=True), spec, behavior, initial, Resources(threads, None, progress))
 
 
+@documented("control")
 def policy_iteration(
     env: Environment,
     *,
@@ -158,10 +230,29 @@ def policy_iteration(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Control:
-    """Evaluates a frozen policy afresh from exploring starts, and then makes it greedy.
+    """Learn a policy by evaluating a frozen one afresh from exploring starts, and then making it greedy.
 
-    An action changes only where the gain stands clear of its standard error. Without `initial`, the
-    first policy is the uniform one.
+    An action changes only for a gain of 1.5 standard errors, except in the first improvement on the uniform policy.
+    A simulator with `observe`, or a stepped Gymnasium environment, needs `reset_to`.
+
+    Parameters
+    ----------
+    episodes_per_iteration : int
+        How many episodes each evaluation plays.
+    iterations : int
+        How many times to evaluate and improve.
+    initial : float, Values, array_like or policy-like, optional
+        The first policy, by default the uniform one; or a number or an (S, A) table for Q, whose best actions are
+        the first policy if it favours any. An (S, A) array is taken for Q, so wrap probabilities in a `Policy`.
+
+    Returns
+    -------
+    Control
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, and no policy is sure to end or it pays to go on past the time limit. Use γ < 1 or `with_clock`.
     """
     batch = whole("episodes_per_iteration", episodes_per_iteration)
     episodes = batch * whole("iterations", iterations, high=MAX_EPISODES // batch)

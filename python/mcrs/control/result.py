@@ -14,6 +14,7 @@ from mcrs.control.endings import ending, ending_in_model, ending_in_simulator
 from mcrs.control.learning import iterate_policy, learn_in_batches, sweep_log
 from mcrs.control.state import ControlSpec, LearnerState
 from mcrs.core.arguments import frozen, number, shown, whole
+from mcrs.core.docstrings import documented
 from mcrs.core.origin import Origin
 from mcrs.core.policy_table import Fallback, PolicyTable, choices
 from mcrs.core.space import Space
@@ -46,19 +47,40 @@ class Checkpoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class History(Result):
-    """The learning curve: at most 16 points for each doubling of the episodes, or one for each iteration or sweep."""
+    """The learning curve, as `Control.history` gives.
+
+    It has a point for each stretch of the run: at most 16 for each doubling of the episodes, or one for each
+    iteration or sweep. `len` counts them.
+
+    Attributes
+    ----------
+    episodes : ndarray of int
+        The episodes played by the end of each stretch.
+    mean_return : ndarray
+        The mean undiscounted reward of the stretch's episodes, as they were played: exploration and cuts included.
+    changes : ndarray of int
+        The changes of greedy action in the stretch.
+    """
 
     episodes: Ints
-    """Played by the end of each stretch."""
     mean_return: Floats
-    """The undiscounted reward of the stretch's episodes, as they were played: exploration and cuts included."""
     changes: Ints
-    """The changes of greedy action in the stretch."""
 
     def __len__(self) -> int:
         return len(self.episodes)
 
     def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the mean reward of an episode against the episodes played.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         return plot_history(self.episodes, self.mean_return, ax)
 
     def _heading(self) -> str:
@@ -70,17 +92,27 @@ class History(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Control(Result):
-    """A learned policy, and the run that learned it."""
+    """A learned policy, and the run that learned it, as the functions of `mcrs.control` give.
+
+    `evaluate` gives the policy's action values with error bars, and `resume` goes on learning.
+
+    Attributes
+    ----------
+    policy : Policy
+        Greedy and deterministic.
+    settled : bool or None
+        On a log, whether the sweeps came to rest. On an environment, `None`.
+    checkpoint : object
+        For mcrs's own use, and may change in any release.
+    """
 
     policy: Policy
-    """Greedy and deterministic."""
     settled: bool | None
-    """On a log, whether the sweeps came to rest."""
     checkpoint: Checkpoint
 
     @cached_property
     def behavior(self) -> Policy | None:
-        """The soft policy last played; `None` for a log that only has its probabilities."""
+        """The soft policy last played (greedy with exploring starts); `None` for a log with only probabilities."""
         if isinstance(played := self.checkpoint.behavior, Policy | None):
             return played
         return Policy(PolicyTable.choosing(self.policy.table.space, self._state.greedy, self.policy.origin)).soften(
@@ -93,30 +125,32 @@ class Control(Result):
 
     @property
     def q(self) -> Floats:
-        """The working estimates, NaN where untried. They mix many policies, so they have no error bars."""
+        """The working (S, A) estimates, NaN where untried. They mix many policies, so they have no error bars."""
         return traced(np.where(self._state.tried, self._state.q, np.nan), self.policy.origin, self.policy.table.labels)
 
     @property
     def episodes(self) -> int:
+        """The number of episodes played, or in the log."""
         return self._state.counts.episodes
 
     @property
     def steps(self) -> int:
+        """The number of steps played, or in the log."""
         return self._state.counts.steps
 
     @property
     def cut(self) -> int:
-        """The episodes that were cut short, and finished with the estimate of the state they stopped in."""
+        """How many episodes were cut short, and finished with the estimate of the state they stopped in."""
         return int(self._total(self._state.stretches.cut))
 
     @property
     def share_used(self) -> float:
-        """The share of the steps that Q learned from. Off-policy, that is only the tails that follow the greedy
-        policy."""
+        """The share of the steps that Q learned from: off-policy, only the tails that follow the greedy policy."""
         return self._total(self._state.stretches.used) / self.steps
 
     @property
     def history(self) -> History:
+        """The learning curve, as a `History`."""
         played = self._state.stretches
         episodes, changes = played.episodes.cumsum().astype(np.int64), played.changes.astype(np.int64)
         return History(frozen(episodes), frozen(played.reward / played.episodes), frozen(changes))
@@ -126,15 +160,35 @@ class Control(Result):
         return float((by_stretch if self.settled is None else by_stretch[-1:]).sum())
 
     def evaluate(self, *, episodes: int | None = None, env: Environment | None = None, **keywords: Any) -> Values:
-        """Fresh action values for the learned policy, with error bars. It takes the keywords of `action_values`.
+        """Estimate fresh action values for the learned policy, with error bars.
 
-        Episodes begin from exploring starts where the environment allows them.
+        Episodes begin from exploring starts where the environment allows them, unless the keywords say where.
+
+        Parameters
+        ----------
+        episodes : int, optional
+            How many episodes to play. Give this, `tolerance` or both.
+        env : MDP or Simulator, optional
+            By default the run's own. It is needed if the policy was learned from a log, or on a simulator and then
+            loaded from a file.
+        **keywords
+            Those of `action_values`. `gamma` is by default the run's.
+
+        Returns
+        -------
+        Values
+
+        Raises
+        ------
+        NonTerminatingError
+            If γ = 1 and the policy may never end, or an episode passes `max_steps`.
         """
         env = self._environment(env)
         if not {"start", "first_action", "exploring_starts"} & keywords.keys():
             keywords["exploring_starts"] = env.sampler.fixed_start_reason is None
         return action_values(env, self.policy, episodes=episodes, **{"gamma": self.checkpoint.spec.gamma, **keywords})
 
+    @documented()
     def resume(
         self,
         *,
@@ -145,9 +199,29 @@ class Control(Result):
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Control:
-        """A new `Control` that has learned from `episodes` more.
+        """Go on learning, with the run's settings. A policy that was learned from a log cannot.
 
-        A file holds no code: after `load`, pass a simulator again as `env`, and a schedule as `epsilon`.
+        It is reproducible, but is not the same as one longer run. A file holds no code: after `load`, pass a
+        simulator again as `env`, and a schedule as `epsilon`.
+
+        Parameters
+        ----------
+        episodes : int
+            How many more episodes to play.
+        env : MDP or Simulator, optional
+            By default the run's own. It must have the same states and allowed actions.
+        epsilon : callable, optional
+            The run's schedule, if it had one.
+
+        Returns
+        -------
+        Control
+            A new one. This one stays as it was.
+
+        Raises
+        ------
+        NonTerminatingError
+            If γ = 1, and no episode ends or it pays to go on past the time limit.
         """
         if self.settled is not None:
             raise ValueError("this policy was learned from a log, so there are no more episodes to play")
@@ -163,7 +237,17 @@ class Control(Result):
             return learn(env, spec, self._state.copy(), whole("episodes", episodes), run, self.policy.origin)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The learning curve."""
+        """Draw the learning curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         return self.history.plot(ax)
 
     def _environment(self, env: Environment | None) -> Environment:

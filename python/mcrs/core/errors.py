@@ -10,11 +10,20 @@ from mcrs import _native
 
 
 class NonTerminatingError(ValueError):
-    """A policy may never end its episodes, so that its undiscounted return has no value."""
+    """A policy may never end its episodes, so that its undiscounted return has no value.
+
+    It is a `ValueError`. An `MDP` finds that out beforehand, and names a state; a simulator finds out when an
+    episode passes `max_steps`. Use `gamma` < 1, ask `policy_value` with a `time_limit`, or make the limit a real
+    ending with `env.with_clock()`.
+    """
 
 
 class SupportError(ValueError):
-    """The target policy takes an action that the behaviour policy never does."""
+    """The target policy takes an action that the behaviour policy never does.
+
+    It is a `ValueError`, and names the state and the action. Soften the behaviour policy, or use `Policy.restrict`.
+    On a log, `policy_value`, `compare` and `return_distribution` put this in `reasons` instead.
+    """
 
 
 class TruncatedError(ValueError):
@@ -25,7 +34,10 @@ _KINDS = {"NonTerminating": NonTerminatingError, "Truncated": TruncatedError}
 
 
 class Interrupted(KeyboardInterrupt):
-    """The `KeyboardInterrupt` that ends a run on Ctrl-C."""
+    """The `KeyboardInterrupt` that ends a run on Ctrl-C, with the work so far in `partial`.
+
+    At a prompt, that is `sys.last_value.partial`.
+    """
 
     def __init__(self, finish: Callable[[], object] = lambda: None) -> None:
         super().__init__()
@@ -36,7 +48,7 @@ class Interrupted(KeyboardInterrupt):
 
     @cached_property
     def partial(self) -> Any:
-        """The result of the work that was finished, or `None`. It is made on first use, so that stopping is quick."""
+        """The result of the work that was finished, or `None`; made on first use, so that stopping is quick."""
         return self._finish()
 
 

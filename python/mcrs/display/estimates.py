@@ -65,10 +65,11 @@ def plot_comparison(
 def plot_sample_sizes(sizes: Floats, least_reliable: float, ax: Axes | None) -> Axes:
     ax = axes(ax)
     ax.plot(np.arange(1, len(sizes) + 1), sizes.clip(0.5), ".-" if len(sizes) < 50 else "-")
+    least = ax.axhline(least_reliable, color="grey", linestyle="--")
     ax.set(
         yscale="log", title="Effective sample size by step", xlabel="steps of ratios in the weight", ylabel="episodes"
     )
-    legend(ax, [ax.axhline(least_reliable, color="grey", linestyle="--")], ["the least for a reliable estimate"])
+    legend(ax, [least], ["the least for a reliable estimate"])
     return ax
 
 

@@ -35,7 +35,17 @@ class Result(abc.ABC):
         return ()
 
     def to_frame(self, backend: str = "pandas") -> Any:
-        """The whole table, as a "pandas", "polars" or "pyarrow" one."""
+        """The whole table, of which printing shows a few rows, as a data frame.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}
+            The library to use, which must be installed.
+
+        Returns
+        -------
+        pandas.DataFrame, polars.DataFrame or pyarrow.Table
+        """
         library = require(choice("backend", backend, ("pandas", "polars", "pyarrow")), backend)
         columns = {}
         for name, column in self._table_columns(lambda _: slice(None)).items():

@@ -68,7 +68,8 @@ class Dispatcher:
                 self._submit(Worker(order, unsent, unsent + size))
                 due.append(unsent)
                 unsent += size
-            for future in wait(self._running, TASK_SECONDS, FIRST_COMPLETED).done:
+            done = wait(self._running, TASK_SECONDS, FIRST_COMPLETED).done
+            for future in [it for it in self._running if it in done]:  # in order, or the job may be sent twice
                 (role, carried_for), reply = self._running.pop(future), future.result()
                 self._workers.add(reply.worker)
                 if reply.results is not None:

@@ -18,10 +18,12 @@ class Environment(HasSpace, abc.ABC):
 
     @property
     def n_states(self) -> int:
+        """The number of states."""
         return len(self.states)
 
     @property
     def n_actions(self) -> int:
+        """The number of actions."""
         return len(self.actions)
 
     def __repr__(self) -> str:
@@ -30,7 +32,17 @@ class Environment(HasSpace, abc.ABC):
 
     @abc.abstractmethod
     def with_clock(self, time_limit: int | None = None) -> "Environment":
-        """The same problem with states `(step, state)`, in which the time limit is a real ending."""
+        """The same problem with states `(step, state)`, in which the time limit is a real ending.
+
+        Parameters
+        ----------
+        time_limit : int, optional
+            The steps after which episodes end, by default the environment's own limit.
+
+        Returns
+        -------
+        MDP or Simulator
+        """
 
 
 SomeEnvironment = TypeVar("SomeEnvironment", bound=Environment)

@@ -37,17 +37,37 @@ def from_gymnasium(
     reset_to: Callable[..., object] | None = None,
     trust_p: bool = False,
 ) -> MDP | Simulator:
-    """An `MDP` where the environment's `P` tells the whole truth, and otherwise a `Simulator` that steps copies of it.
+    """A Gymnasium environment, as an `MDP` or a `Simulator`.
 
-    `env_or_id` is an environment, its id, or a function that makes one, for where a copy will not do.
+    It is an `MDP` where the environment's `P` tells the whole truth. That is known for FrozenLake, CliffWalking and
+    Taxi, unless the passenger is fickle or a wrapper may change what happens. Otherwise, or with `observe` or
+    `reset_to`, it is a `Simulator` that steps copies, and leaves your own environment as it was.
 
-    That is known for FrozenLake, CliffWalking and Taxi, unless the passenger is fickle or a wrapper may
-    change what happens. `trust_p=True` vouches for the `P` and `initial_state_distrib` of another.
+    Observations from `Discrete`, `MultiDiscrete`, `MultiBinary`, `Tuple` and `Dict` spaces are the states' labels,
+    as integers or tuples (a dict's values go in the order of its sorted keys). Actions must be `Discrete`. A
+    `TimeLimit` wrapper gives the `time_limit`.
 
-    Observations from `Discrete`, `MultiDiscrete`, `MultiBinary`, `Tuple` and `Dict` spaces are the states'
-    labels, as tuples (a dict's values go in the order of its sorted keys). For others, `observe(observation)`
-    gives an index under `n_states`. `action_mask=True` honours `info["action_mask"]`.
-    `reset_to(env, state)` puts a freshly reset environment in a state and gives its observation.
+    Parameters
+    ----------
+    env_or_id : gymnasium.Env, str or callable
+        An environment, its id, or a function that makes a new one each time, for where a copy will not do.
+    observe : callable, optional
+        For other spaces, such as a `Box`: `observe(observation)` gives an index under `n_states`.
+    n_states : int, optional
+        The number of states, with `observe` and only then.
+    action_mask : bool
+        Honour `info["action_mask"]`. A stepped environment is first played at random to collect the masks. In a
+        state which that misses, every action counts as allowed, and an illegal one is replaced by a random legal
+        one.
+    reset_to : callable, optional
+        `reset_to(env, state)` puts a freshly reset environment in a state, and gives its observation. Chosen and
+        exploring starts in a stepped environment need it.
+    trust_p : bool
+        Vouch for the `P` and `initial_state_distrib` of another environment, so that it becomes an `MDP`.
+
+    Returns
+    -------
+    MDP or Simulator
     """
     gymnasium = require("gymnasium", "gymnasium")
     try:

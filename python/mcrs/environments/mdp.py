@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs.core.arguments import MAX_SIZE, flags, floats, frozen, integers, starts_with, table_size
+from mcrs.core.docstrings import documented
 from mcrs.core.labels import Labels, as_labels, locate, plain
 from mcrs.core.space import Space
 from mcrs.core.table import allowed_mask
@@ -20,10 +21,23 @@ from mcrs.environments.model import ModelSampler
 
 
 class MDP(Environment):
-    """A known model: a list of outcomes for each state and action. Build one with `from_outcomes` or `from_arrays`.
+    """A known model: a list of outcomes for each state and action.
 
-    Termination belongs to the outcome, so one next state may appear with several rewards.
-    A terminal state has no allowed actions.
+    Build one with `MDP.from_outcomes` or `MDP.from_arrays`. Termination belongs to the outcome, so one next state
+    may appear with several rewards. A terminal state has no allowed actions.
+
+    Attributes
+    ----------
+    states : sequence
+        The states' labels.
+    actions : sequence
+        The actions' labels.
+    allowed : ndarray of bool
+        The (S, A) mask of the actions available.
+    time_limit : int or None
+        The steps after which an episode is cut.
+    sampler, space : object
+        For mcrs's own use, and may change in any release.
     """
 
     sampler: ModelSampler
@@ -47,6 +61,7 @@ class MDP(Environment):
         super().__init__(ModelSampler(outcomes, start, Space(states, actions, mask), time_limit))
 
     @classmethod
+    @documented("model")
     def from_outcomes(
         cls,
         state: ArrayLike,
@@ -64,9 +79,31 @@ class MDP(Environment):
     ) -> MDP:
         """A model from equally long columns, with one outcome a row, in any order.
 
-        States and actions are indices; or strings or tuples, which become the labels. A state with no rows
-        is terminal. `start` is a state, or a list, array or dict of each state's probability.
+        States and actions are indices; or strings or tuples, which become the labels. A state with no rows is
+        terminal. In the others, every allowed action needs rows.
 
+        Parameters
+        ----------
+        state : array_like
+            The state acted in.
+        action : array_like
+            The action taken.
+        next_state : array_like
+            The state that follows.
+        probability : array_like of float
+            The outcome's probability. Those of each pair must sum to 1, within 10⁻⁵.
+        reward : array_like of float
+            The outcome's reward.
+        terminated : array_like of bool
+            Whether the outcome ends the episode.
+
+        Returns
+        -------
+        MDP
+
+        Examples
+        --------
+        >>> from mcrs import MDP
         >>> MDP.from_outcomes([0, 0], [0, 0], [0, 0], [0.5, 0.5], [0, 1], [False, True], start=0)
         <MDP: 1 states, 1 actions>
         """
@@ -92,6 +129,7 @@ class MDP(Environment):
         return cls(outcomes, start, state_labels, action_labels, allowed, time_limit)
 
     @classmethod
+    @documented("model")
     def from_arrays(
         cls,
         transitions: object,
@@ -105,14 +143,26 @@ class MDP(Environment):
         states: LabelsLike = None,
         actions: LabelsLike = None,
     ) -> MDP:
-        """A model from dense or sparse `transitions`, of shape (S, A, S).
+        """A model from dense or sparse arrays of transitions and rewards.
 
-        `layout="action-first"` takes (A, S, S). Either may also be a list of sparse matrices, and
-        state-first one sparse (S·A, S) matrix. `rewards` is (S, A) in both layouts, or shaped like
-        `transitions`. Episodes end on entering a `terminal` state (labels, or a mask), whose own rows are ignored.
-        They also end in a state that no action leaves and where nothing is earned.
+        Episodes end on entering a `terminal` state, or a state that no action leaves and where nothing is earned.
 
-        `layout` is "state-first" if left out. With as many actions as states, only you can say, so it is needed.
+        Parameters
+        ----------
+        transitions : array_like, sparse matrix or list of sparse matrices
+            Probabilities of shape (S, A, S), or (A, S, S) with `layout="action-first"`. Either may be a list of
+            sparse matrices, and the first may be one sparse (S·A, S) matrix.
+        rewards : array_like, sparse matrix or list of sparse matrices
+            Of shape (S, A) in both layouts, or shaped like `transitions`.
+        terminal : labels or array_like of bool
+            The terminal states, or a mask of them. Their own rows are ignored.
+        layout : {"state-first", "action-first"}, default "state-first"
+            The order of the first two axes. With as many actions as states only you can say, so it is needed
+            wherever the two readings differ.
+
+        Returns
+        -------
+        MDP
         """
         outcomes, state_labels, action_labels, mask = read_arrays(
             transitions, rewards, terminal, layout, states, actions, allowed
@@ -121,7 +171,7 @@ class MDP(Environment):
 
     @property
     def outcomes(self) -> Outcomes:
-        """The columns that `from_outcomes` takes."""
+        """The columns that `from_outcomes` takes, as a named tuple, with states and actions as indices."""
         return Outcomes(**self.sampler.model.outcomes())
 
     @cached_property
@@ -132,9 +182,19 @@ class MDP(Environment):
         return frozen(start)
 
     def with_clock(self, time_limit: int | None = None) -> MDP:
-        """The model whose states are `(step, state)`, with steps from 0, and in which the time limit is a real ending.
+        """The model whose states are `(step, state)`, and in which the time limit is a real ending.
 
-        Its policies can act on the time that is left, so `exact.solve` gives the best one within the limit.
+        Steps count from 0. Its policies can act on the time that is left, so `exact.solve` gives the best one
+        within the limit.
+
+        Parameters
+        ----------
+        time_limit : int, optional
+            The steps after which episodes end, by default the environment's own limit.
+
+        Returns
+        -------
+        MDP
         """
         limit, states = self.sampler.clock(time_limit)
         state, action, next_state, probability, reward, terminated = self.outcomes

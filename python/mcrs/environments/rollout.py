@@ -9,6 +9,7 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.core.arguments import whole
+from mcrs.core.docstrings import documented
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
@@ -22,6 +23,7 @@ from mcrs.logs.log import Log
 BLOCK = 1 << 15
 
 
+@documented("environment")
 def rollout(
     env: Environment,
     policy: PolicyLike,
@@ -37,7 +39,24 @@ def rollout(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Episodes:
-    """A log of `episodes` of `policy`, cut at the time limit."""
+    """Play episodes of a policy, cut at the time limit, and keep them as a log.
+
+    Parameters
+    ----------
+    episodes : int
+        How many episodes to play.
+
+    Returns
+    -------
+    Episodes
+        Its `behavior_prob` is the probability that each action really had: for a first action that the start sets,
+        that is its probability under the start.
+
+    Raises
+    ------
+    NonTerminatingError
+        If there is no time limit and the policy may never end, or an episode passes `max_steps`.
+    """
     sampler = as_environment(env).sampler
     episodes, player = whole("episodes", episodes), playable(policy, sampler.space)
     first, limit = sampler.start(start, first_action, exploring_starts), sampler.limit(time_limit)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs.core.arguments import flag, frozen, shown, table_size, whole
+from mcrs.core.docstrings import documented
 from mcrs.core.errors import require
 from mcrs.core.labels import Labels, Names, as_labels
 from mcrs.core.layout import coordinate_layout
@@ -80,22 +81,48 @@ class FunctionSampler(Sampler):
         return clocked
 
 
+@documented("model")
 class Simulator(Environment):
-    """An environment from two functions.
+    """An environment from two functions: a black box that can only be played.
 
-    - `reset(rng)` gives a first state.
-    - `step(state, action, rng)` gives `(next_state, reward, terminated[, truncated])`. With `n_actions`, `action` is
-      an index; without it, one of the labels in `actions`.
-    - `observe(state)` gives the state's index in the table. Without it, the state is its own index.
-      The state that an episode terminates in is never observed.
-    - `reset_to(index, rng)` gives a state that has that index. Chosen and exploring starts need it
-      where there is an `observe`.
+    Draw all randomness from `rng`, which has `random()`, `integers(n)` and `normal()`, and keep all state in
+    `state`. Results then depend on the seed alone, and the functions are safe on any thread or worker.
 
-    Exploring starts begin in every state but those listed as `terminal`.
+    Parameters
+    ----------
+    reset : callable
+        `reset(rng)` gives a first state.
+    step : callable
+        `step(state, action, rng)` gives `(next_state, reward, terminated[, truncated])`.
+    n_states : int
+        The number of states in the table.
+    n_actions : int, optional
+        The number of actions. With it, `step` is given an index; without it, one of the labels in `actions`.
+    observe : callable, optional
+        `observe(state)` gives the state's index in the table. Without it, the state is its own index. The state
+        that an episode terminates in is never observed.
+    reset_to : callable, optional
+        `reset_to(index, rng)` gives a state that has that index. Chosen and exploring starts need it where there
+        is an `observe`.
+    compile : bool
+        Run the functions through Numba, on all cores. They are compiled again whenever a value that they read has
+        changed. Plain functions run on one thread unless a call asks for more. Nothing can stop an endless loop
+        inside a compiled function, so try them plain first.
+    terminal : labels or array_like of bool
+        The states that cannot be played from, or a mask of them. Exploring starts begin in all the others.
 
-    `rng` has `random()`, `integers(n)` and `normal()`. With `compile=True` the functions run through
-    Numba, on all cores, and are compiled again whenever a value that they read has changed. Plain functions run on
-    one thread unless a call asks for more.
+    Attributes
+    ----------
+    states : sequence
+        The states' labels.
+    actions : sequence
+        The actions' labels.
+    allowed : ndarray of bool
+        The (S, A) mask of the actions available.
+    time_limit : int or None
+        The steps after which an episode is cut.
+    sampler, space : object
+        For mcrs's own use, and may change in any release.
     """
 
     sampler: FunctionSampler
@@ -145,7 +172,19 @@ class Simulator(Environment):
         super().__init__(FunctionSampler(own, Space(labels, moves, mask), time_limit, flag("compile", compile)))
 
     def with_clock(self, time_limit: int | None = None) -> Simulator:
-        """The simulator whose states are `(step, state)`, with steps from 0, and whose time limit is a real ending."""
+        """The simulator whose states are `(step, state)`, and whose time limit is a real ending.
+
+        Steps count from 0. Its policies can act on the time that is left.
+
+        Parameters
+        ----------
+        time_limit : int, optional
+            The steps after which episodes end, by default the environment's own limit.
+
+        Returns
+        -------
+        Simulator
+        """
         return simulator_of(self.sampler.with_clock(time_limit))
 
 

@@ -39,10 +39,20 @@ class Natural(Hand):
 
 
 def blackjack(natural: bool = False) -> MDP:
-    """The 200 states are named tuples `(player, dealer, usable_ace)`, and the actions "stick" and "hit".
+    """Blackjack from an infinite deck, as in example 5.1 of Sutton and Barto.
 
-    The dealer stands on all 17s, and below 12 the player always draws. With `natural=True` a dealt 21
-    wins unless the dealer has one too, as in Gymnasium's Blackjack-v1: that adds ten states.
+    The 200 states are named tuples `(player, dealer, usable_ace)`, with the dealer's ace as 1, and the actions are
+    "stick" and "hit". The dealer stands on all 17s, and below 12 the player always draws. A win gives 1, a draw 0
+    and a loss −1.
+
+    Parameters
+    ----------
+    natural : bool
+        Whether a dealt 21 wins unless the dealer has one too, as in Gymnasium's Blackjack-v1. That adds ten states.
+
+    Returns
+    -------
+    MDP
     """
     hands = [Hand(*fields) for fields in itertools.product(range(12, 22), CARDS, (False, True))]
     naturals = [Natural(21, dealer, True) for dealer in CARDS] if flag("natural", natural) else []

@@ -14,13 +14,27 @@ TERMINAL = 713, 714, 715  # death, survival, and the absorbing state after them
 
 
 def icu_sepsis() -> MDP:
-    """716 states and 25 actions. The reward is 1 on survival. Needs the icu-sepsis package."""
+    """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024): a model of sepsis care, fitted to MIMIC-III.
+
+    It has 716 states and 25 actions. The reward is 1 on survival. It needs the icu-sepsis package.
+
+    Returns
+    -------
+    MDP
+    """
     transitions, rewards, start = _arrays("tx_mat", "r_mat", "d_0")
     return MDP.from_arrays(transitions, rewards, start=start, terminal=TERMINAL)
 
 
 def icu_sepsis_clinician() -> Policy:
-    """The clinicians' policy, as estimated by the model's authors."""
+    """The clinicians' policy in `icu_sepsis`, as estimated by the model's authors.
+
+    It needs the icu-sepsis package.
+
+    Returns
+    -------
+    Policy
+    """
     (table,) = _arrays("expert_policy")
     table[list(TERMINAL)] = 1 / table.shape[1]
     return Policy(table, states=range(table.shape[0]), actions=range(table.shape[1]))

@@ -16,11 +16,22 @@ EMPTY = "." * 9
 
 
 def noughts_and_crosses(opponent: str | Callable[[str], object] = "random", *, first: bool = True) -> MDP:
-    """The player is X, and moves `first` or second. A win gives 1, a draw 0 and a loss −1.
+    """Noughts and crosses, as X, against a fixed opponent.
 
-    A state is the board as nine characters, row by row, such as "X...O....". An action is a square, 0 to 8;
-    only free ones are allowed. `opponent` is "random", "perfect" (any of its best moves alike), or a
-    function of the board that gives a square, nine probabilities, or a dict of them by square.
+    A state is the board as nine characters, row by row, such as "X...O....". An action is a square, 0 to 8; only
+    free ones are allowed. A win gives 1, a draw 0 and a loss −1.
+
+    Parameters
+    ----------
+    opponent : {"random", "perfect"} or callable
+        Any free square alike; any of its best moves alike; or a function of the board that gives a square, nine
+        probabilities, or a dict of them by square.
+    first : bool
+        Whether the player moves first.
+
+    Returns
+    -------
+    MDP
     """
     rule = opponent if callable(opponent) else OPPONENTS[choice("opponent", opponent, OPPONENTS)]
 

@@ -39,12 +39,26 @@ class Car(NamedTuple):
 
 
 def racetrack(track: str = TRACK, *, noise: float = 0.1, max_speed: int = 4) -> MDP:
-    """Drive from the start line to the finish, at a reward of −1 a step.
+    """The racetrack of exercise 5.12 of Sutton and Barto.
 
-    In `track`, "." is road, "S" the start line, "F" the finish, and "#" or a space a wall. A state is a named
-    tuple `(row, column, up, right)`: the car's place and speeds. An action `(up, right)` changes each speed
-    by −1, 0 or 1, unless it fails, with probability `noise`. Speeds stay from 0 to `max_speed`, and only
-    on the start line are both 0. A car whose path meets a wall before the finish starts again.
+    Drive from the start line to the finish, at a reward of −1 a step. A state is a named tuple
+    `(row, column, up, right)`: the car's place, with rows counted from the top, and its speeds. An action
+    `(up, right)` changes each speed by −1, 0 or 1. Only on the start line are both speeds 0. A car whose path meets
+    a wall before the finish starts again.
+
+    Parameters
+    ----------
+    track : str, optional
+        One line a row: "." is road, "S" the start line, "F" the finish, and "#" or a space a wall. Cars only drive
+        up and to the right. The default is a right turn, of 12 rows by 15 columns.
+    noise : float
+        The probability that an action fails, and leaves the speeds as they were. It must be under 1.
+    max_speed : int
+        Each speed stays from 0 to this, which is at most 20.
+
+    Returns
+    -------
+    MDP
     """
     noise, max_speed = number("noise", noise, 0, 1, ends="[)"), whole("max_speed", max_speed, high=20)
     cells = _read(track)

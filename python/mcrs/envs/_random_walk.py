@@ -9,9 +9,19 @@ from mcrs.environments.mdp import MDP
 
 
 def random_walk(n_states: int = 5) -> MDP:
-    """A row of states, starting in the middle. Stepping off the "right" end gives 1, and off the "left" 0.
+    """The random walk of example 6.2 of Sutton and Barto: a row of states, starting in the middle.
 
-    Under the uniform policy, state s is worth (s + 1) / (n_states + 1).
+    The actions are "left" and "right". Stepping off the right end gives 1, and off the left 0. Under the uniform
+    policy, state s is worth (s + 1) / (n_states + 1).
+
+    Parameters
+    ----------
+    n_states : int
+        The length of the row.
+
+    Returns
+    -------
+    MDP
     """
     n_states = whole("n_states", n_states, high=10**7)
     state, action = np.divmod(np.arange(2 * n_states), 2)

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from numpy.typing import ArrayLike
 
 from mcrs.core.arguments import choice
+from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Default, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.records import Cells
 from mcrs.engine.run import Resources
@@ -27,6 +28,7 @@ from mcrs.evaluation.simulated_tables import simulate_table
 from mcrs.results.values import Values
 
 
+@documented("table")
 def state_values(
     source: Source,
     policy: PolicyLike | str | None = None,
@@ -56,7 +58,39 @@ def state_values(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Values:
-    """state_values"""
+    """Estimate V(s): the mean of the returns G_t = R_{t+1} + γ G_{t+1} that follow visits to s.
+
+    A table has no clock, so on an environment it describes the problem without its time limit.
+
+    Parameters
+    ----------
+    start : label, list, array or dict, optional
+        Where episodes begin, by default where the environment has them begin: a state's label, a dict of
+        probabilities by label, or a distribution of shape (S,).
+    first_action : None
+        V follows the policy from the first step, so setting this is an error: use `action_values`.
+    exploring_starts : bool
+        Begin in every reachable state alike, in place of `start`.
+
+    Returns
+    -------
+    Values
+        Of shape (S,), and NaN for a state that was never visited.
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1 and a policy may never end, or an episode passes `max_steps`.
+    SupportError
+        If the target takes an action that a known `behavior` never does.
+
+    Examples
+    --------
+    >>> from mcrs import Episodes, state_values
+    >>> log = Episodes.from_frame({"episode": [0, 0, 0], "state": [0, 1, 0], "reward": [1, 2, 4]})
+    >>> state_values(log).value, state_values(log, visits="every").value
+    (array([7., 6.]), array([5.5, 6. ]))
+    """
     request = Request(
         read_source(source),
         {None: read_query(policy, behavior, q, v, clip, baseline)},
@@ -70,6 +104,7 @@ def state_values(
     return _table(request, "states")
 
 
+@documented("table")
 def action_values(
     source: Source,
     policy: PolicyLike | str | None = None,
@@ -99,7 +134,33 @@ def action_values(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Values:
-    """action_values"""
+    """Estimate Q(s, a): the mean of the returns that follow taking a in s, and the policy after that.
+
+    It is `state_values` for pairs. The first action is given, so its ratio is left out. A table has no clock, so on
+    an environment it describes the problem without its time limit.
+
+    Parameters
+    ----------
+
+    Returns
+    -------
+    Values
+        Of shape (S, A), and NaN for a pair that was never visited.
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1 and a policy may never end, or an episode passes `max_steps`.
+    SupportError
+        If the target takes an action that a known `behavior` never does.
+
+    Examples
+    --------
+    >>> from mcrs import Episodes, action_values
+    >>> rows = {"episode": [0], "state": [0], "action": [1], "reward": [3], "behavior_prob": [0.5]}
+    >>> action_values(Episodes.from_frame(rows), [[1.0, 0.0]], estimator="is").value
+    array([[nan,  3.]])
+    """
     request = Request(
         read_source(source),
         {None: read_query(policy, behavior, q, v, clip, baseline)},

@@ -56,6 +56,8 @@ class Request(NamedTuple):
         """This request, unless some keyword makes no sense beside the others."""
         if isinstance(self.source, Sampler):
             refuse(self.estimand, "on an environment: it names a column of a log", "reward")
+            if any(query.policy is None for query in self.queries.values()):
+                raise ValueError("on an environment, give the policy to evaluate")
             if self.simulation.episodes is None and self.simulation.tolerance is None:
                 raise ValueError("say how much to simulate, with episodes= or tolerance=")
         else:
@@ -76,8 +78,6 @@ class Request(NamedTuple):
     def _check_query(self, query: Query) -> None:
         if isinstance(self.source, Sampler):
             refuse(query, "on an environment: it names a column of a log", "v")
-            if query.policy is None:
-                raise ValueError("on an environment, give the policy to evaluate")
             if query.behavior is None and (query.clip or query.max_ratio):
                 refuse(query, "without behavior=, since on-policy every ratio is 1", "clip", "max_ratio")
         elif query.policy is None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mcrs import _native, exact
 from mcrs.core.arguments import MAX_SIZE, as_list, shown, whole
+from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Floats, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import ALONE, Resources, Run, draw_seed
 from mcrs.environments.mdp import MDP
@@ -30,6 +31,7 @@ from mcrs.results.study import Study
 TASKS, MOST_RUNS_A_TASK = 32, 50
 
 
+@documented("environment")
 def study(
     env: MDP,
     policy: PolicyLike,
@@ -58,7 +60,43 @@ def study(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Study:
-    """study"""
+    """Measure estimators' bias, variance, RMSE and coverage against a policy's exact value.
+
+    Each run plays one log, and the smaller sizes are its first episodes.
+
+    Parameters
+    ----------
+    env : MDP
+        A known model, for the exact value.
+    behavior : policy-like, optional
+        The policy that plays the logs, by default `policy` itself.
+    estimators : str or iterable of str
+        Any of "is", "wis", "pdis", "wpdis", "dais", "wdais", "dr", "wdr", "model", "mis" and "magic", which
+        `policy_value` describes.
+    episodes : int or iterable of int
+        The sizes of log to try.
+    runs : int
+        How many logs to play.
+    q : Values or array_like, optional
+        The (S, A) value model of "dr" and "wdr". By default one is fitted to each log.
+    tail : Values, array_like, dict or float, optional
+        State values under the same `gamma`, with which to finish episodes that the time limit or `lookahead` ends.
+        The exact value is then that without a limit. It cannot go with a number for `time_limit`.
+    interval : {"auto", "likelihood", "t", "bootstrap", "betting"} or None
+        As in `policy_value`, but "auto" is always "likelihood". That and "betting" are the same for every
+        estimator; "t" and "bootstrap" give each its own.
+
+    Returns
+    -------
+    Study
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, there is no time limit and a policy may never end; or if an episode passes `max_steps`.
+    SupportError
+        If the policy takes an action that `behavior` never does.
+    """
     if not isinstance(env, MDP):
         raise TypeError(f"a study needs the exact value, and so a known model, an MDP: not {shown(env)}")
     sizes, chosen = (

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mcrs import _native
 from mcrs.core.arguments import shown
+from mcrs.core.docstrings import documented
 from mcrs.core.errors import TruncatedError
 from mcrs.core.types import DEFAULT, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import Resources, Run, draw_seed
@@ -43,6 +44,7 @@ Answer = TypeVar("Answer", Estimate, Comparison)
 MAX_KEPT_EPISODES = 500_000_000
 
 
+@documented()
 def policy_value(
     source: Source,
     policy: PolicyLike | str | None = None,
@@ -74,7 +76,34 @@ def policy_value(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Estimate:
-    """policy_value"""
+    """Estimate the expected return of an episode, within the time limit, with an interval and a verdict.
+
+    "This log cannot tell" is a normal result, so look at `reliable` and `reasons`. A policy that was learned from
+    the same episodes is refused: use `Episodes.split` first. On an environment, "dr", "wdr", "model" and "magic"
+    cannot go with a start that sets the first action.
+
+    Parameters
+    ----------
+
+    Returns
+    -------
+    Estimate
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, there is no time limit and a policy may never end; or if an episode passes `max_steps`.
+    SupportError
+        If, on an `MDP`, the target takes an action that `behavior` never does. On a log that goes in `reasons`.
+
+    Examples
+    --------
+    >>> from mcrs import Episodes, policy_value
+    >>> rows = {"reward": [1, 0], "behavior_prob": [0.25, 0.5], "new": [0.75, 0.5]}
+    >>> log = Episodes.from_frame(rows, episode=None, extra="new")
+    >>> policy_value(log, "new").value, policy_value(log, "new", estimator="is").value
+    (0.75, 1.5)
+    """
     request = Request(
         read_source(source),
         {None: read_query(policy, behavior, q, v, clip, baseline, max_ratio)},
@@ -88,6 +117,7 @@ def policy_value(
     return _estimate(request.checked())
 
 
+@documented()
 def compare(
     source: Source,
     policies: Mapping[Any, PolicyLike | str | None],
@@ -119,7 +149,37 @@ def compare(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Comparison:
-    """compare"""
+    """Estimate the values of several policies, by several estimators, in shared passes over one log.
+
+    Each policy also gets its improvement on the behaviour policy. On an environment without `behavior`, each policy
+    is simulated by itself, and there is no behaviour policy to improve on.
+
+    Parameters
+    ----------
+    policies : dict
+        The policies by name, each in any form that `policy_value` takes.
+    estimators : str or iterable of str
+        Any of "is", "wis", "pdis", "wpdis", "dais", "wdais", "dr", "wdr", "model", "mis" and "magic", which
+        `policy_value` describes. Those that fit a model, as "wdr" and "model" do, need the policies as tables and
+        not as columns.
+    q : Values, array_like, str or dict, optional
+        The value model of "dr" and "wdr": an (S, A) table, the name of an `extra` column with the value of each
+        logged pair, or a dict of those by the name of the policy. By default one is fitted for each policy.
+    v : str or dict, optional
+        With columns for `q`: the `extra` column with the mean of q under the policy in each state. Several
+        policies need a dict of columns by name.
+
+    Returns
+    -------
+    Comparison
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, there is no time limit and a policy may never end; or if an episode passes `max_steps`.
+    SupportError
+        If, on an `MDP`, a policy takes an action that `behavior` never does. On a log that goes in `reasons`.
+    """
     if not isinstance(policies, Mapping) or not policies:
         raise TypeError(f"policies must be a dict of one or more policies by name, not {shown(policies)}")
     if isinstance(v, str) and len(policies) > 1:
@@ -147,6 +207,7 @@ def compare(
         return _to_tolerance(request, run, _comparison)
 
 
+@documented()
 def return_distribution(
     source: Source,
     policy: PolicyLike | str | None = None,
@@ -169,7 +230,39 @@ def return_distribution(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Distribution:
-    """return_distribution"""
+    """Estimate the distribution of an episode's return G, within the time limit.
+
+    Its CDF at x is the "wis" value of [G ≤ x]. Its band holds at all x together.
+
+    Parameters
+    ----------
+    episodes : int, optional
+        How many episodes to play. An environment needs it.
+    tail : float, optional
+        What to count after a cut, such as 0, in place of `time_limit`. A table of values cannot finish cut
+        episodes here, as a mean says nothing of a distribution.
+    return_range : (float, float), optional
+        The least and the most that a return can be. Without it, `cvar_interval` has no lower end, and the intervals
+        of extreme quantiles are unbounded.
+
+    Returns
+    -------
+    Distribution
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, there is no time limit and a policy may never end; or if an episode passes `max_steps`.
+    SupportError
+        If, on an `MDP`, the target takes an action that `behavior` never does. On a log that goes in `reasons`.
+
+    Examples
+    --------
+    >>> from mcrs import Episodes, return_distribution
+    >>> returns = return_distribution(Episodes.from_frame({"reward": [1, 2, 3, 6]}, episode=None))
+    >>> returns.cdf(2), returns.quantile(0.75), returns.cvar(0.5)
+    (0.5, 3.0, 1.5)
+    """
     request = Request(
         read_source(source),
         {None: read_query(policy, behavior, max_ratio=max_ratio)},

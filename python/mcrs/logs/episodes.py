@@ -29,7 +29,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One episode of a log. Its length is its number of steps."""
+    """One episode of a log, as `log[i]` gives. Its `len` is its number of steps.
+
+    Attributes
+    ----------
+    id : object
+        Its entry in the log's `ids`.
+    state : ndarray of int or None
+        By step, an index into the log's `states`.
+    action : ndarray of int or None
+        By step, an index into the log's `actions`.
+    reward : ndarray
+        By step, the reward that followed the action.
+    behavior_prob : ndarray or None
+        By step, the probability with which the action was chosen.
+    truncated : bool
+        Whether it was cut short.
+    """
 
     id: Hashable
     state: Codes | None
@@ -43,12 +59,46 @@ class Episode:
 
 
 class Episodes(Result):
-    """A log. Get one from `rollout`, `Episodes.from_frame` or `Episodes.from_minari`.
+    """A log of episodes, as flat columns with one step a row.
 
-    Episode `i` is rows `offsets[i]:offsets[i + 1]` of `state`, `action`, `reward`, `behavior_prob` and
-    the columns in `extra`. States and actions are indices into the labels `states` and `actions`.
-    `ids`, `truncated` and `last_state` (−1 where unknown) have one entry an episode. Columns that the
-    log lacks are `None`, and all are read-only.
+    Get one from `rollout`, `Episodes.from_frame` or `Episodes.from_minari`. Episode `i` is rows
+    `offsets[i]:offsets[i + 1]` of the columns by step. Columns that the log lacks are `None`, and all are
+    read-only.
+
+    `len(log)` counts the episodes, and `log[i]` or iteration gives an `Episode`. A slice, a mask or several indices
+    give a log of those episodes. A pandas mask goes by its index, which holds the episodes' ids, unless that is the
+    default one.
+
+    Attributes
+    ----------
+    offsets : ndarray of int
+        The first row of each episode, and then the number of rows.
+    state : ndarray of int or None
+        By step, an index into `states`.
+    action : ndarray of int or None
+        By step, an index into `actions`.
+    reward : ndarray
+        By step, the reward that followed the action.
+    behavior_prob : ndarray or None
+        By step, the probability with which the action was chosen.
+    extra : dict of ndarray
+        More columns by step, under their names.
+    ids : ndarray
+        By episode, its id.
+    truncated : ndarray of bool
+        By episode, whether it was cut short.
+    last_state : ndarray of int
+        By episode, the index of the state that it stopped in, or −1 where that is unknown.
+    states : sequence
+        The states' labels.
+    actions : sequence
+        The actions' labels.
+    allowed : ndarray of bool or None
+        For a log from `rollout`, the environment's (S, A) mask of the actions available.
+    time_limit : int or None
+        For a log from `rollout`, the limit that it was played under.
+    log : object
+        For mcrs's own use, and may change in any release.
     """
 
     offsets: Ints
@@ -93,18 +143,55 @@ class Episodes(Result):
         extra: str | Iterable[str] = (),
         exact_labels: bool = False,
     ) -> Episodes:
-        """Reads a pandas, Polars or PyArrow table, or a dict of columns, with one step a row.
+        """Read a log from a table with one step a row.
 
-        Each keyword names a column. Left out, it means the column of its own name, in any letter case,
-        if there is one; `None` means that there is none. Several columns may make up a state or an action.
-        Only episodes and rewards are needed. `extra` keeps more numeric columns, for other calls to name.
+        Each keyword from `episode` to `truncated` names a column. Left out, it means the column of its own name, in
+        any letter case, if there is one; `None` means that there is none. Only episodes and rewards are needed.
+        Episodes are sorted by id.
 
-        With `episode=None` the flags end the episodes or, without flags, each row is one. With a
-        `terminated` column, an episode whose last row is false was cut.
+        Say which episodes were cut short: without `terminated` or `truncated`, all are taken to have run to their
+        end. Other forms of those words, such as "terminateds", are found by themselves. A leftover flag such as
+        "done", "terminal" or "timeout" is an error until you say which it is, or pass `terminated=None`.
 
-        Labels that differ only in surrounding spaces are one, and those that differ only in letter case are refused.
-        `exact_labels=True` keeps them all apart.
+        Parameters
+        ----------
+        frame : DataFrame, Table or dict
+            A pandas, Polars or PyArrow table, or a dict of columns.
+        episode : str or None, optional
+            The episode's id. With `None` the flags end the episodes or, without flags, each row is one.
+        step : str or None, optional
+            Numbers or timestamps that order an episode's rows, which may then come in any order. A gap in steps
+            that count up by one is taken for a lost row, and refused.
+        state : str, list of str or None, optional
+            The state's label. Several columns may make up one.
+        action : str, list of str or None, optional
+            The action's label. Several columns may make up one.
+        reward : str, optional
+            The reward that followed the action.
+        behavior_prob : str or None, optional
+            The probability with which the action was chosen. Judging another policy needs it, or `behavior=`.
+        behavior_logp : str or None, optional
+            The natural logarithm of that probability, in its place.
+        next_state : str, list of str or None, optional
+            The state that followed. Finishing cut episodes with a table, or learning from them, needs it.
+        terminated : str or None, optional
+            Flags a real ending, after which nothing more could have been earned. With this column, an episode whose
+            last row is false was cut.
+        truncated : str or None, optional
+            Flags the last row of an episode that was cut short.
+        extra : str or list of str
+            More numeric columns to keep, for other calls to name.
+        exact_labels : bool
+            Keep all labels apart. Otherwise those that differ only in surrounding spaces are one, with a warning,
+            and those that differ only in letter case are refused.
 
+        Returns
+        -------
+        Episodes
+
+        Examples
+        --------
+        >>> from mcrs import Episodes
         >>> log = Episodes.from_frame({"episode": ["a", "b", "a"], "step": [1, 0, 0], "reward": [2, 5, 1]})
         >>> log.returns(gamma=0.5)
         array([2., 5.])
@@ -116,10 +203,20 @@ class Episodes(Result):
 
     @staticmethod
     def from_minari(dataset: object, *, behavior_prob: float | str | PolicyLike | None = None) -> Episodes:
-        """Reads a Minari dataset, or the local one with this id, whose spaces are finite.
+        """Read a Minari dataset whose spaces are finite.
 
-        `behavior_prob` is the probability of every logged action: a number, the key of `infos` that
-        holds it, or the behaviour policy in any form.
+        Parameters
+        ----------
+        dataset : minari.MinariDataset or str
+            The dataset, or the id of a local one.
+        behavior_prob : float, str or policy-like, optional
+            The probability of every logged action: a number, the key of `infos` that holds it, or the behaviour
+            policy in any form. Each action's probability belongs in the `info` that its own `step` returns; that of
+            `reset` is dropped.
+
+        Returns
+        -------
+        Episodes
         """
         return Episodes(read_minari(dataset, behavior_prob))
 
@@ -128,10 +225,12 @@ class Episodes(Result):
 
     @property
     def n_steps(self) -> int:
+        """The number of steps, in all episodes together."""
         return len(self.reward)
 
     @property
     def lengths(self) -> Ints:
+        """The number of steps in each episode."""
         return self.log.lengths
 
     @property
@@ -141,6 +240,7 @@ class Episodes(Result):
 
     @cached_property
     def next_state(self) -> Codes | None:
+        """The index of each row's next state, −1 where unknown; `None` if the log has no states."""
         if self.state is None:
             return None
         following = np.roll(self.state, -1)
@@ -193,16 +293,43 @@ class Episodes(Result):
         return (self[place] for place in range(len(self)))
 
     def returns(self, gamma: float = 1.0) -> Floats:
-        """The discounted sum of each episode's logged rewards."""
+        """The discounted sum of each episode's logged rewards.
+
+        Parameters
+        ----------
+        gamma : float
+            The discount, from 0 to 1.
+
+        Returns
+        -------
+        ndarray
+            One entry an episode. Nothing is added for what a cut episode would have earned.
+        """
         return _native.discounted_sums(self.offsets, self.reward, number("gamma", gamma, 0, 1))[self.offsets[:-1]]
 
     def advantages(self, v: TableLike | str, gamma: float = 1.0, lam: float = 1.0) -> Floats:
-        """The generalised advantage estimate of each step: Σ_k (γλ)ᵏ δ_{t+k}, where δ_t = R_{t+1} + γ v(S_{t+1}) −
-        v(S_t).
+        """The generalised advantage estimate of each step.
 
-        `v` is a table of state values, or the name of an `extra` column. It is 0 after termination, and
-        a cut episode is finished with the value of the state that it stopped in.
+        That is Σ_k (γλ)ᵏ δ_{t+k}, where δ_t = R_{t+1} + γ v(S_{t+1}) − v(S_t). After termination v is 0, and a cut
+        episode is finished with the value of the state that it stopped in.
 
+        Parameters
+        ----------
+        v : Values, array_like, dict or str
+            A table of state values or, if no episode was cut, the name of an `extra` column.
+        gamma : float
+            The discount, from 0 to 1.
+        lam : float
+            λ, from 0 for one-step errors to 1 for the whole return less v.
+
+        Returns
+        -------
+        ndarray
+            One entry a step.
+
+        Examples
+        --------
+        >>> from mcrs import Episodes
         >>> Episodes.from_frame({"episode": [0, 0], "state": [0, 1], "reward": [1, 2]}).advantages([1, 4], 1, 0.5)
         array([ 3., -2.])
         """
@@ -222,7 +349,20 @@ class Episodes(Result):
         return _native.discounted_sums(self.offsets, self.reward + gamma * following - values, gamma * lam)
 
     def split(self, fraction: float, rng: Seed = None) -> tuple[Episodes, Episodes]:
-        """Two logs: a random `fraction` of the episodes, and the rest."""
+        """Split the episodes at random, as for learning a policy on one part and judging it on the other.
+
+        Parameters
+        ----------
+        fraction : float
+            The share of the episodes that go in the first log. Neither log may be empty.
+        rng : int or numpy.random.Generator, optional
+            Anything that `numpy.random.default_rng` takes.
+
+        Returns
+        -------
+        (Episodes, Episodes)
+            That fraction of the episodes, and the rest.
+        """
         size = round(number("fraction", fraction, 0, 1, ends="()") * len(self))
         if not 0 < size < len(self):
             raise ValueError(f"a fraction of {fraction} of {len(self):,} episodes leaves one part empty")
@@ -230,7 +370,19 @@ class Episodes(Result):
         return self[first], self[~first]
 
     def plot(self, ax: Axes | None = None, *, episodes: int = 5) -> Axes:
-        """The paths of the first few episodes: on the map of a grid or racetrack, or else against time."""
+        """Draw the paths of the first few episodes: on the map of a grid or racetrack, or else against time.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+        episodes : int
+            How many to draw.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         log, count = self.log.tabular(), min(whole("episodes", episodes), len(self))
         paths = [np.append(np.asarray(self[place].state), log.last_state[place]) for place in range(count)]
         return plot_paths(log.space, [path[path >= 0] for path in paths], len(self), ax)

@@ -16,13 +16,27 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
-    """`c["name", "wis"]` is an `Estimate`."""
+    """Several policies and estimators side by side, as `compare` gives.
+
+    `c["name", "wis"]` is an `Estimate`.
+
+    Attributes
+    ----------
+    estimates : dict
+        The `Estimate` for each `(name, estimator)`.
+    improvement : dict
+        By name, an `Estimate` of the policy's "wis" value minus the log's mean return. The intervals hold for all
+        the policies together. It is empty on an environment without `behavior`.
+    behavior_value : float or None
+        The log's mean return, or `None` on an environment without `behavior`.
+    converged : bool or None
+        Whether the `tolerance` was met, if there was one. Without `behavior` it is `None`, and each estimate has
+        its own.
+    """
 
     estimates: dict[tuple[Hashable, str], Estimate]
     improvement: dict[Hashable, Estimate]
-    """Each policy's `wis` minus the log's mean return. The intervals hold for all the policies together."""
     behavior_value: float | None
-    """The log's mean return."""
     converged: bool | None = None
 
     def __getitem__(self, key: tuple[Hashable, str]) -> Estimate:
@@ -33,7 +47,17 @@ class Comparison(Result):
     __iter__ = None
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The estimates and their intervals. Hollow markers are not reliable."""
+        """Draw the estimates and their intervals. Hollow markers are not reliable.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         return plot_comparison({key: error_bar(it) for key, it in self.estimates.items()}, self.behavior_value, ax)
 
     def _heading(self) -> str:

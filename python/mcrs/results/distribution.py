@@ -29,7 +29,31 @@ class Knots(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Distribution(Result):
-    """The CDF steps up to `cumulative` at each of `returns`. The band, and every interval here, hold together."""
+    """An estimated distribution of returns, as `return_distribution` gives.
+
+    The CDF steps up to `cumulative` at each of `returns`. The band, and every interval here, hold together.
+
+    Attributes
+    ----------
+    returns : ndarray
+        The distinct returns that have any weight, in rising order.
+    cumulative : ndarray
+        The CDF at each of them.
+    episodes : int
+        How many episodes were played or read.
+    confidence_level : float
+        That of the band.
+    return_range : (float, float) or None
+        The bounds of a return, if they were given.
+    time_limit : int or None
+        The limit that the return is within.
+    reasons : tuple of str
+        Why it is not reliable.
+    assumptions : tuple of str
+        What no data could check, such as that the episodes are independent.
+    knots : object
+        For mcrs's own use, and may change in any release.
+    """
 
     returns: Floats
     cumulative: Floats
@@ -43,37 +67,105 @@ class Distribution(Result):
 
     @property
     def reliable(self) -> bool:
+        """Whether the CDF can be taken at face value. `reasons` says why not."""
         return not self.reasons
 
     def cdf(self, x: ArrayLike) -> Numbers:
-        """The probability of a return of at most `x`."""
+        """The probability of a return of at most `x`.
+
+        Parameters
+        ----------
+        x : float or array_like
+            A return, or several.
+
+        Returns
+        -------
+        float or ndarray
+            Shaped like `x`.
+        """
         below = 0 * self.cumulative[:1]
         return _like(np.concatenate([below, self.cumulative])[np.searchsorted(self.returns, _points(x), "right")])
 
     def band(self, x: ArrayLike) -> Interval:
-        """The bounds on `cdf(x)`."""
+        """The bounds on `cdf(x)`, which hold at all `x` together.
+
+        Parameters
+        ----------
+        x : float or array_like
+            A return, or several.
+
+        Returns
+        -------
+        Interval
+            With ends shaped like `x`.
+        """
         x, (least, most) = _points(x), self._range
         low = np.concatenate([[0.0], self.knots.low])[np.searchsorted(self.knots.returns, x, "right")]
         high = np.concatenate([self.knots.high, [1.0]])[np.searchsorted(self.knots.returns, x, "left")]
         return Interval(*(_like(np.where(x < least, 0.0, np.where(x >= most, 1.0, end))) for end in (low, high)))
 
     def quantile(self, p: ArrayLike) -> Numbers:
-        """The least return whose `cdf` is at least `p`."""
+        """The least return whose `cdf` is at least `p`.
+
+        Parameters
+        ----------
+        p : float or array_like
+            A probability, or several.
+
+        Returns
+        -------
+        float or ndarray
+            Shaped like `p`.
+        """
         place = np.searchsorted(self.cumulative, _probabilities(p) - 1e-12).clip(max=len(self.returns) - 1)
         return _like(self.returns[place] + 0 * self.cumulative[place])
 
     def quantile_interval(self, p: ArrayLike) -> Interval:
+        """The bounds on `quantile(p)` that the band gives.
+
+        Parameters
+        ----------
+        p : float or array_like
+            A probability, or several.
+
+        Returns
+        -------
+        Interval
+            With ends shaped like `p`. Without `return_range`, an end may be infinite.
+        """
         least, most = self._range
         low = np.concatenate([[least], self.knots.returns])[np.searchsorted(self.knots.high, _probabilities(p))]
         high = np.concatenate([self.knots.returns, [most]])[np.searchsorted(self.knots.low, _probabilities(p))]
         return Interval(_like(low.clip(least)), _like(high))
 
     def cvar(self, alpha: float) -> float:
-        """The mean of the worst `alpha` of returns."""
+        """The conditional value at risk: the mean of the worst `alpha` of returns, which are the lowest.
+
+        Parameters
+        ----------
+        alpha : float
+            The share of the returns, above 0 and up to 1.
+
+        Returns
+        -------
+        float
+        """
         return _tail_mean(self.returns, self.cumulative, alpha)
 
     def cvar_interval(self, alpha: float) -> Interval:
-        """Without `return_range` it has no lower end: a return worse than any seen could be anything."""
+        """The bounds on `cvar(alpha)` that the band gives.
+
+        Without `return_range` it has no lower end: a return worse than any seen could be anything.
+
+        Parameters
+        ----------
+        alpha : float
+            The share of the returns, above 0 and up to 1.
+
+        Returns
+        -------
+        Interval
+        """
         least, most = self._range
         low = _tail_mean(
             np.concatenate([[least], self.knots.returns.clip(least)]), np.concatenate([self.knots.high, [1.0]]), alpha
@@ -84,7 +176,17 @@ class Distribution(Result):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The CDF in its band."""
+        """Draw the CDF in its band.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         return plot_distribution(self.returns, lambda x: (self.cdf(x), *self.band(x)), self.confidence_level, ax)
 
     @property

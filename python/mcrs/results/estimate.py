@@ -22,39 +22,98 @@ if TYPE_CHECKING:
 
 
 class Interval(NamedTuple):
+    """The ends of a confidence interval, as a named tuple. Either may be infinite.
+
+    Attributes
+    ----------
+    low : float or ndarray
+        The lower end.
+    high : float or ndarray
+        The upper end.
+    """
+
     low: Numbers
     high: Numbers
 
 
 @dataclass(frozen=True, eq=False)
 class Diagnostics:
-    """What an estimate rests on. The weights are those of whole episodes, unclipped; on-policy they are all 1."""
+    """What an `Estimate` rests on.
+
+    The weights W are those of whole episodes, unclipped; on-policy they are all 1. What does not apply, or was not
+    kept, is NaN or empty.
+
+    Attributes
+    ----------
+    effective_sample_size : float
+        (ΣW)² / ΣW². A reliable estimate needs 100, unless it is exact.
+    mean_weight : float
+        Near 1 if the log covers the target policy and its probabilities are right.
+    mean_weight_standard_error : float
+        The standard error of `mean_weight`.
+    pareto_k : float
+        The shape of the weights' tail, or −∞ if they have none. From 0.7 on, their mean cannot be trusted.
+    variance_support : float
+        About how many episodes make up the variance.
+    effective_sample_size_by_step : ndarray
+        The effective sample size of the products of the ratios up to each step, after any `clip`.
+    influential_episodes : dict
+        The ids of the episodes that move the estimate most, each with the amount that it adds.
+    largest_weights : ndarray
+        The shares of the total weight that the heaviest episodes have, in falling order.
+    unseen_mass : float
+        For "model" and "magic": in the fitted model, the probability of meeting a pair that the log never shows.
+    trapped_mass : float
+        For "model" and "magic": in the fitted model, the probability of never ending.
+    """
 
     effective_sample_size: float
-    """(ΣW)² / ΣW²."""
     mean_weight: float = 1.0
-    """Near 1 if the log covers the target policy and its probabilities are right."""
     mean_weight_standard_error: float = 0.0
     pareto_k: float = -np.inf
-    """The shape of the weights' tail. From 0.7 on, their mean cannot be trusted."""
     variance_support: float = np.nan
-    """About how many episodes make up the variance."""
     effective_sample_size_by_step: Floats = field(default_factory=lambda: np.empty(0))
     influential_episodes: dict[Hashable, float] = field(default_factory=dict)
-    """The ids of the episodes that move the estimate most, each with the amount that it adds."""
     largest_weights: Floats = field(default_factory=lambda: np.empty(0))
-    """The shares of the total weight that the heaviest episodes have, in falling order."""
     unseen_mass: float = np.nan
-    """In the fitted model, the probability of meeting a pair that the log never shows."""
     trapped_mass: float = np.nan
-    """In the fitted model, the probability of never ending."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Result):
-    """`reliable` says whether `value` and `standard_error` can be taken at face value, and `reasons` why not.
+    """One number, with its error bar and a verdict.
 
-    Where there is no spread to judge by, the standard error is NaN.
+    `reliable` says whether `value` and `standard_error` can be taken at face value, and `reasons` why not.
+    `float(estimate)` is the value.
+
+    Attributes
+    ----------
+    value : float
+        The estimate. A weighted one with no weight is NaN.
+    standard_error : float
+        NaN where there is no spread to judge by, unless a model shows that the value is exact.
+    confidence_interval : Interval or None
+        `None` with `interval=None`.
+    confidence_level : float
+        That of the interval.
+    episodes : int
+        How many episodes were played or read.
+    diagnostics : Diagnostics
+        What the estimate rests on.
+    reasons : tuple of str
+        Why it is not reliable, such as too few effective episodes, a heavy tail or missing weight.
+    doubts : tuple of str
+        Those of the `reasons` that undermine the interval too. Without any, it holds even if this is not reliable.
+    assumptions : tuple of str
+        What no data could check, such as that the episodes are independent.
+    description : str
+        What was estimated, and how.
+    time_limit : int or None
+        The limit that the return is within.
+    converged : bool or None
+        Whether the `tolerance` was met, if there was one.
+    sums : object
+        For mcrs's own use, and may change in any release.
     """
 
     value: float
@@ -65,18 +124,15 @@ class Estimate(Result):
     reasons: tuple[str, ...]
     confidence_level: float
     description: str
-    """What was estimated, and how."""
     time_limit: int | None = None
     assumptions: tuple[str, ...] = ()
     converged: bool | None = None
-    """Whether the `tolerance` was met, if there was one."""
     doubts: tuple[str, ...] = ()
-    """Those of the `reasons` that undermine the interval too. Without any, it holds even if this is not reliable."""
     sums: TableSums | None = None
-    """For an on-policy simulation, what `merge` pools."""
 
     @property
     def reliable(self) -> bool:
+        """Whether `value` and `standard_error` can be taken at face value. `reasons` says why not."""
         return not self.reasons
 
     def __float__(self) -> float:
@@ -86,7 +142,20 @@ class Estimate(Result):
         return format(self.value, spec) if spec else str(self)
 
     def merge(self, other: Estimate) -> Estimate:
-        """Pools two on-policy simulations of one policy's value."""
+        """Pool two on-policy simulations of one policy's value.
+
+        Both need the t interval, as by default, and an estimator other than "dr", "wdr", "model", "mis" and
+        "magic". For logs, pass a list of them as the source instead.
+
+        Parameters
+        ----------
+        other : Estimate
+            The answer to the same question, from another seed.
+
+        Returns
+        -------
+        Estimate
+        """
         if not isinstance(other, Estimate) or self.sums is None or other.sums is None:
             raise ValueError(
                 "only on-policy simulations with the t interval can be merged. For logs, pass a list of them "
@@ -95,8 +164,19 @@ class Estimate(Result):
         return episode_estimate(pool(self.sums, other.sums))
 
     def plot(self, ax: Axes | None = None, *, kind: str = "steps") -> Axes:
-        """The weights of an off-policy estimate: their effective sample size by step, or with
-        `kind="weights"` the share that the heaviest episodes have."""
+        """Draw the weights of an estimate from a log, or from off-policy simulation.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+        kind : {"steps", "weights"}
+            Their effective sample size by step, or the share that the heaviest episodes have.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         found, kind = self.diagnostics, choice("kind", kind, ("steps", "weights"))
         if not len(found.largest_weights):
             raise ValueError(

@@ -17,10 +17,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Result):
-    """`values`, `low` and `high` have the shape (estimators, episodes, runs), and the summaries its first two axes.
+    """The record of many runs of some estimators, as `study` gives.
 
-    A weighted estimate with no weight is NaN: `undefined` is the share of such runs, which `bias`,
-    `variance` and `rmse` leave out.
+    `values`, `low` and `high` have the shape (estimators, episodes, runs), and the summaries its first two axes. A
+    weighted estimate with no weight is NaN: `undefined` is the share of such runs, which `bias`, `variance` and
+    `rmse` leave out.
+
+    Attributes
+    ----------
+    exact_value : float
+        The policy's true value.
+    estimators : tuple of str
+        The estimators' names.
+    episodes : ndarray of int
+        The sizes of log, in rising order.
+    values : ndarray
+        Every run's estimates.
+    low : ndarray
+        The lower ends of their intervals, NaN with `interval=None`.
+    high : ndarray
+        The upper ends, likewise.
+    confidence_level : float
+        That of the intervals.
     """
 
     exact_value: float
@@ -33,32 +51,38 @@ class Study(Result):
 
     @property
     def runs(self) -> int:
+        """The number of runs."""
         return int(self.values.shape[-1])
 
     @property
     def undefined(self) -> Floats:
+        """The share of the runs whose estimate is NaN, by estimator and size."""
         return np.asarray(np.isnan(self.values).mean(axis=-1))
 
     @property
     def bias(self) -> Floats:
+        """The mean estimate minus the exact value, by estimator and size."""
         return self._mean(self.values - self.exact_value)
 
     @property
     def variance(self) -> Floats:
+        """The variance of the estimates over the runs, by estimator and size."""
         return self._mean((self.values - self._mean(self.values)[..., None]) ** 2)
 
     @property
     def rmse(self) -> Floats:
+        """The root mean squared error, by estimator and size."""
         return np.sqrt(self._mean((self.values - self.exact_value) ** 2))
 
     @property
     def coverage(self) -> Floats:
-        """The share of the intervals that hold the exact value; NaN if there are none."""
+        """The share of the intervals that hold the exact value, by estimator and size; NaN if there are none."""
         covered = ((self.low <= self.exact_value) & (self.exact_value <= self.high)).mean(axis=-1)
         return np.where(np.isnan(self.low).all(axis=-1), np.nan, covered)
 
     @property
     def median_width(self) -> Floats:
+        """The median width of the intervals, by estimator and size."""
         return np.asarray(np.median(self.high - self.low, axis=-1))
 
     def _mean(self, numbers: Floats) -> Floats:
@@ -67,7 +91,17 @@ class Study(Result):
             return np.asarray(np.where(defined, numbers, 0).sum(axis=-1) / defined.sum(axis=-1))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Each estimator's RMSE against the number of episodes."""
+        """Draw each estimator's RMSE against the number of episodes.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         return plot_study(self.estimators, self.episodes, self.rmse, self.runs, ax)
 
     def _heading(self) -> str:

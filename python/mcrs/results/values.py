@@ -26,7 +26,41 @@ if TYPE_CHECKING:
 
 
 class Values(HasTable, Result):
-    """V, of shape (S,), or Q, of shape (S, A). What was never visited is NaN."""
+    """A table of estimates: V, of shape (S,), or Q, of shape (S, A).
+
+    `v[state]` and `q[state, action]` take labels, and give an `Estimate`. For positions and slices use `value`,
+    whose numbers `np.asarray` gives too. What was never visited is NaN. An entry whose returns show no spread has a
+    standard error of NaN, unless the model shows that it is exact.
+
+    Attributes
+    ----------
+    states : sequence
+        The states' labels.
+    actions : sequence
+        The actions' labels.
+    allowed : ndarray of bool or None
+        The (S, A) mask of the actions available, if there is one.
+    shape : tuple of int
+        (S,) for V, or (S, A) for Q.
+    episodes : int
+        How many episodes were played or read.
+    steps : int
+        How many steps they had.
+    confidence_level : float
+        That of each entry's interval.
+    return_range : (float, float) or None
+        The bounds of a return, if they were given.
+    description : str
+        What was estimated, and how.
+    remarks : tuple of str
+        Notes printed under the table, such as that a time limit was left out.
+    assumptions : tuple of str
+        What no data could check, such as that the episodes are independent.
+    converged : bool or None
+        Whether the `tolerance` was met, if there was one.
+    sums : object
+        For mcrs's own use, and may change in any release.
+    """
 
     def __init__(self, sums: TableSums) -> None:
         self.sums, self.shape = sums, sums.moments.shape
@@ -44,10 +78,12 @@ class Values(HasTable, Result):
 
     @property
     def value(self) -> Floats:
+        """The estimates, NaN for an entry that has no visits or no weight."""
         return traced(self.table.values, self.origin, self.table.labels, self.table.gamma)
 
     @property
     def standard_error(self) -> Floats:
+        """Each entry's standard error: NaN if its returns show no spread, or 0 if it is known to be exact."""
         return self.sums.standard_error
 
     @cached_property
@@ -62,12 +98,13 @@ class Values(HasTable, Result):
 
     @cached_property
     def confidence_interval(self) -> Interval:
+        """An `Interval` of arrays: each entry's t interval, widened for what the episodes may lack."""
         ends = self.sums.interval(self.sums.basis())
         return Interval(*(traced(frozen(end), self.origin, self.sums.labels) for end in ends))
 
     @cached_property
     def reliable(self) -> Flags:
-        """Whether each entry's value and standard error can be taken at face value."""
+        """Whether each value and standard error can be taken at face value. `v[state].reasons` says why not."""
         return frozen(np.asarray(self.sums.verdicts()[0]))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
@@ -90,13 +127,35 @@ class Values(HasTable, Result):
         return entry_estimate(self.sums, self.sums.basis(tuple(entry)), f"{self.description}, at {plain(key)!r}")
 
     def merge(self, other: Values) -> Values:
-        """Pools two independent runs that answer the same question."""
+        """Pool two independent runs that answer the same question.
+
+        Parameters
+        ----------
+        other : Values
+            From another seed, or from other episodes of a log. Runs that share either are refused.
+
+        Returns
+        -------
+        Values
+        """
         if not isinstance(other, Values):
             raise TypeError(f"Values merge with Values, not {shown(other)}")
         return Values(pool(self.sums, other.sums))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """A map of the values where the states have a layout, and otherwise their intervals."""
+        """Draw a map of the values where the states have a layout, and otherwise their intervals.
+
+        For Q, it shows the value of each state's best action.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         return plot_values(
             self.sums.space, self.value, self.confidence_interval, self.confidence_level, self.description, ax
         )

@@ -25,7 +25,19 @@ MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeErr
 
 
 def save(path: str | os.PathLike[str], obj: object) -> None:
-    """Writes a model, a policy, episodes or a result. The file is replaced only once the new one is whole."""
+    """Write a model, a policy, episodes or a result to a file, for `load`.
+
+    The file holds no code and no pickle. So a `Control` keeps its `MDP`, but not a simulator or a function for ε,
+    and a policy loses the `observe` of `from_gymnasium`.
+
+    Parameters
+    ----------
+    path : str or path-like
+        Where to write. An old file is replaced only once the new one is whole.
+    obj : MDP, Policy, Episodes or a result
+        What to keep. A result is a `Values`, `Estimate`, `Comparison`, `Distribution`, `Study`, `Control`,
+        `control.History` or `exact.Solution`.
+    """
     if not isinstance(obj, SAVED):
         raise TypeError(
             f"save keeps models, policies, episodes and results, not {shown(obj)}. A Simulator is code, which "
@@ -53,8 +65,21 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Reads what `save` wrote. It runs no code from the file, and needs no more memory than the file's size
-    suggests."""
+    """Read what `save` wrote.
+
+    It runs no code from the file, and needs no more memory than the file's size suggests. A file that is truncated,
+    damaged, foreign or of a newer version is a `ValueError`.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    MDP, Policy, Episodes or a result
+        The object that was saved.
+    """
     with Path(path).open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)

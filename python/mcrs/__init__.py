@@ -5,10 +5,9 @@ Each name loads its module on first use. `__init__.pyi` lists them for type chec
 
 import importlib
 
-from mcrs._native import version as __version__
-
 _SUBMODULES = "control", "envs", "exact"
 _NAMES = {
+    "_native": ["__version__"],
     "logs.episodes": ["Episodes"],
     "environments.gymnasium": ["from_gymnasium"],
     "environments.mdp": ["MDP"],
@@ -28,7 +27,7 @@ _NAMES = {
     "core.errors": ["Interrupted", "NonTerminatingError", "SupportError"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = ["__version__", *_SUBMODULES, *_HOMES]
+__all__ = [*_SUBMODULES, *_HOMES]
 
 
 def __getattr__(name: str) -> object:

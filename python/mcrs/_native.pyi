@@ -5,11 +5,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
-    "HISTORY_FIELDS", "HISTORY_POINTS", "MAX_SIZE", "MIN_PROBABILITY", "MOMENT_WIDTHS", "Counts", "Fault", "Model",
-    "Policy", "Random", "Start", "StepTotals", "agent_calls", "cores", "deal", "diagnose", "digest", "discount_aware",
-    "discounted_sums", "episode_terms", "fill_alternate", "fingerprints", "learn", "merge_moments", "model_effects",
-    "moments_kind", "onward_gaps", "pair_ratios", "predict", "propensities", "resample", "rollout", "spread",
-    "step_ratios", "summarise", "tally", "text_digests", "value_interval", "variance_support", "version",
+    "HISTORY_FIELDS",
+    "HISTORY_POINTS",
+    "MAX_SIZE",
+    "MIN_PROBABILITY",
+    "MOMENT_WIDTHS",
+    "Counts",
+    "Fault",
+    "Model",
+    "Policy",
+    "Random",
+    "Start",
+    "StepTotals",
+    "__version__",
+    "agent_calls",
+    "cores",
+    "deal",
+    "diagnose",
+    "digest",
+    "discount_aware",
+    "discounted_sums",
+    "episode_terms",
+    "fill_alternate",
+    "fingerprints",
+    "learn",
+    "merge_moments",
+    "model_effects",
+    "moments_kind",
+    "onward_gaps",
+    "pair_ratios",
+    "predict",
+    "propensities",
+    "resample",
+    "rollout",
+    "spread",
+    "step_ratios",
+    "summarise",
+    "tally",
+    "text_digests",
+    "value_interval",
+    "variance_support",
 ]  # fmt: skip
 
 _Floats: TypeAlias = NDArray[np.float64]
@@ -26,7 +61,7 @@ HISTORY_POINTS: int
 MAX_SIZE: int
 MIN_PROBABILITY: float
 MOMENT_WIDTHS: dict[str, int]
-version: str
+__version__: str
 
 class Fault(ValueError):
     kind: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -276,11 +275,11 @@ class Policy(HasTable, Result):
         table = (1 - epsilon) * own.probabilities + epsilon * uniform_rows(self.allowed, own.space.shape)
         policy = own.derived(table, own)
         if own.uniform_share is not None:
-            policy = replace(policy, uniform_share=(1 - epsilon) * own.uniform_share + epsilon)
+            policy = policy._replace(uniform_share=(1 - epsilon) * own.uniform_share + epsilon)
         if own.fallback is not None:
             offered = None if self.allowed is None else np.any(self.allowed, axis=0)[None]
             usual = (1 - epsilon) * own.fallback.usual + epsilon * uniform_rows(offered, (1, len(self.actions)))[0]
-            policy = replace(policy, fallback=Fallback(own.fallback.unseen, usual))
+            policy = policy._replace(fallback=Fallback(own.fallback.unseen, usual))
         return Policy(policy)
 
     def mix(self, other: PolicyLike, share: float) -> Policy:
@@ -301,10 +300,10 @@ class Policy(HasTable, Result):
         first, second = side_by_side(self.table, other, "other")
         policy = first.derived((1 - share) * first.probabilities + share * second.probabilities, second)
         if first.uniform_share is not None and second.uniform_share is not None:
-            policy = replace(policy, uniform_share=(1 - share) * first.uniform_share + share * second.uniform_share)
+            policy = policy._replace(uniform_share=(1 - share) * first.uniform_share + share * second.uniform_share)
         if first.fallback is not None and second.fallback is not None:
             usual = (1 - share) * first.fallback.usual + share * second.fallback.usual
-            policy = replace(policy, fallback=Fallback(first.fallback.unseen | second.fallback.unseen, usual))
+            policy = policy._replace(fallback=Fallback(first.fallback.unseen | second.fallback.unseen, usual))
         return Policy(policy)
 
     def restrict(self, behavior: PolicyLike, max_ratio: float) -> Policy:
@@ -474,4 +473,4 @@ def _from_action_values(q: ArrayLike, allowed: ArrayLike | None, rows: Callable[
         fallback = Fallback(~is_judged, rows(np.where(offered, blind, -np.inf)[None], offered[None])[0])
     space = Space(states, actions, options, given.space.layout if given.space else None)
     policy = PolicyTable.over(space, probabilities, given.origin, fallback)
-    return Policy(replace(policy, has_bare_actions=not given.labels, is_bare=not given.labels))
+    return Policy(policy._replace(has_bare_actions=not given.labels, is_bare=not given.labels))

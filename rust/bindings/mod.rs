@@ -49,7 +49,7 @@ mod native {
     const HISTORY_POINTS: usize = crate::control::HISTORY_POINTS;
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
-    const version: &str = env!("CARGO_PKG_VERSION");
+    const __version__: &str = env!("CARGO_PKG_VERSION");
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {

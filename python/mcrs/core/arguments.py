@@ -3,7 +3,7 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
@@ -50,10 +50,6 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
-def listed(names: Sequence[str], conjunction: str) -> str:
-    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}"
-
-
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {shown(value)}")
@@ -89,7 +85,7 @@ def starts_with(column: object, kinds: type | tuple[type, ...]) -> bool:
 
 
 def _numeric(name: str, value: object) -> Array:
-    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf":
+    if hasattr(value, "recordmask") and isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf":
         value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)

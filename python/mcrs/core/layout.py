@@ -1,19 +1,18 @@
 """Where states lie in a picture."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from mcrs.core.labels import Labels
+from mcrs.core.record import Record
 from mcrs.core.types import Ints
 
 MAX_SIDE = 200
 ARROWS = dict(zip(("up", "down", "left", "right", "north", "south", "west", "east"), "↑↓←→" * 2, strict=True))
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(Record):
     """Places each state in a cell of a grid. States that share a cell are averaged."""
 
     row: Ints

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -61,7 +60,7 @@ def labels_of(policy: PolicyTable, space: Space, name: str) -> Sequence[Labels]:
 
 def side_by_side(first: PolicyTable, other: object, name: str) -> tuple[PolicyTable, PolicyTable]:
     """Two policies under the same labels."""
-    second = tabulated(other, replace(first.space, find_live=lambda: first.defined), name)
+    second = tabulated(other, first.space._replace(find_live=lambda: first.defined), name)
     if first.is_bare or second.is_bare:
         if first.space.shape != second.space.shape:
             raise ValueError(f"{name} has the shape {second.space.shape}, not {first.space.shape}")
@@ -97,8 +96,8 @@ def tabulated(given: object, space: Space, name: str = "policy") -> PolicyTable:
     values = rearranged(policy.values, [states], [space.states], np.nan) if is_scattered else policy.values
     states = space.states if is_scattered else states
     if values.ndim == 1:
-        return replace(_from_actions(values, states, space, name), origin=policy.origin)
-    return read_probabilities(replace(policy, values=values), states if is_scattered else None)
+        return _from_actions(values, states, space, name)._replace(origin=policy.origin)
+    return read_probabilities(policy._replace(values=values), states if is_scattered else None)
 
 
 def _from_choices(choices: Choices, states: Labels, space: Space, name: str) -> PolicyTable:
@@ -112,7 +111,7 @@ def _from_choices(choices: Choices, states: Labels, space: Space, name: str) -> 
     else:
         chosen = zip(states, integers(name, choices.values).tolist(), strict=True)
         found = tabulated({state: actions[it] if 0 <= it < len(actions) else it for state, it in chosen}, space, name)
-    return replace(found, origin=choices.origin)
+    return found._replace(origin=choices.origin)
 
 
 def _check_are_labels(numbers: Floats, space: Space, name: str) -> None:

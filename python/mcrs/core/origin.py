@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import MethodType
 from typing import NamedTuple
 
 import numpy as np
 
+from mcrs.core.record import Record
 from mcrs.core.types import Hashes, Ints
 
 COINCIDENCE = 1e-3  # a match that is less likely than this is not by chance
@@ -28,8 +28,7 @@ class Provenance(NamedTuple):
     contents: Hashes | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Origin:
+class Origin(Record):
     """It passes to whatever is derived from the table."""
 
     is_estimated: bool = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from mcrs.core.arguments import floats, frozen, table_size
 from mcrs.core.errors import SupportError
 from mcrs.core.labels import Labels, rearranged, sample
 from mcrs.core.origin import GIVEN, HasOrigin, Origin
+from mcrs.core.record import Record
 from mcrs.core.space import Space
 from mcrs.core.table import Table
 from mcrs.core.types import Array, Flags, Floats, Ints
@@ -30,8 +30,7 @@ class Fallback(NamedTuple):
     usual: Floats
 
 
-@dataclass(frozen=True, eq=False)
-class PolicyTable(HasOrigin):
+class PolicyTable(HasOrigin, Record):
     space: Space
     native: _native.Policy
     defined: Flags
@@ -76,6 +75,10 @@ class PolicyTable(HasOrigin):
         """With zeros in the rows that are no distribution."""
         return frozen(self.native.probabilities().reshape(self.space.shape))
 
+    @cached_property
+    def is_defined_everywhere(self) -> bool:
+        return bool(self.defined.all())
+
     @property
     def as_given(self) -> Floats:
         table = self.probabilities.copy()
@@ -117,10 +120,10 @@ class PolicyTable(HasOrigin):
             table[parent.malformed] = parent.malformed_rows
         known = [it.fallback for it in (self, other) if it.fallback is not None]
         fallback = Fallback(known[0].unseen | known[-1].unseen, known[-1].usual) if known else None
-        return replace(
-            PolicyTable.over(other.space if self.is_bare else self.space, table, self.origin | other.origin, fallback),
-            is_bare=self.is_bare and other.is_bare,
-            has_bare_actions=self.has_bare_actions and other.has_bare_actions,
+        return PolicyTable.over(
+            other.space if self.is_bare else self.space, table, self.origin | other.origin, fallback
+        )._replace(
+            is_bare=self.is_bare and other.is_bare, has_bare_actions=self.has_bare_actions and other.has_bare_actions
         )
 
     def under(self, states: Labels, actions: Labels) -> PolicyTable:
@@ -157,7 +160,7 @@ class PolicyTable(HasOrigin):
         allowed = None if self.space.allowed is None else rearranged(self.space.allowed, own, wanted, False)
         space = Space(wanted[0], wanted[1], allowed, self.space.layout if wanted[0] == self.space.states else None)
         policy = PolicyTable.over(space, table, self.origin, fallback)
-        return policy if completed else replace(policy, uniform_share=share)
+        return policy if completed else policy._replace(uniform_share=share)
 
 
 def choices(allowed: Flags | None, shape: tuple[int, ...]) -> Flags:

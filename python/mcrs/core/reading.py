@@ -1,7 +1,6 @@
 """Reads the tables and policies that users give, in any of their forms, as far as can be done without a source."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -69,7 +68,7 @@ def read_probabilities(
     space = Space(rows, columns, None if allowed is None else allowed_mask(allowed, rows, columns).copy())
     policy = PolicyTable.over(space, table, given.origin)
     if actions is None and not given.labels:
-        return replace(policy, has_bare_actions=True, is_bare=states is None)
+        return policy._replace(has_bare_actions=True, is_bare=states is None)
     return policy
 
 

@@ -1,10 +1,12 @@
 """Merges the states of a log's parts as they come."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from mcrs.core.record import Record
+
 State = TypeVar("State")
+LEAST_WAITING = 1 << 18  # numbers
 
 
 class Reduction(Generic[State]):
@@ -12,26 +14,23 @@ class Reduction(Generic[State]):
     so that time follows the sum of their sizes, and memory the size of the total."""
 
     def __init__(self, merge: Callable[[Sequence[State]], State]) -> None:
-        self._merge, self._states, self._spare = merge, list[State](), 0
-
-    def __bool__(self) -> bool:
-        return bool(self._states)
+        self.states: list[State] = []
+        self._merge, self._room = merge, LEAST_WAITING
 
     def add(self, state: State) -> None:
-        self._states.append(state)
-        if len(self._states) > 1:
-            self._spare += _size(state)
-            if self._spare >= _size(self._states[0]):
-                self._states, self._spare = [self.total()], 0
+        self.states.append(state)
+        if len(self.states) > 1:
+            self._room -= _size(state)
+        if self._room < 0:
+            self.states = [self.total()]
+            self._room = max(_size(self.states[0]), LEAST_WAITING)
 
     def total(self) -> State:
-        return self._merge(self._states)
+        return self._merge(self.states)
 
 
 def _size(state: object) -> int:
     """About how many numbers it holds."""
-    if isinstance(state, dict):
-        return sum(map(_size, state.values()))
-    if dataclasses.is_dataclass(state):
-        return _size(vars(state))
+    if isinstance(state, (dict, Record)):
+        return sum(map(_size, (state if isinstance(state, dict) else vars(state)).values()))
     return len(state) if isinstance(state, tuple) else getattr(state, "size", 0)

@@ -1,7 +1,6 @@
 """The states and actions of an environment, a log or a table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +9,11 @@ from mcrs.core.arguments import shown
 from mcrs.core.errors import Labelling
 from mcrs.core.labels import Labels
 from mcrs.core.layout import Layout
+from mcrs.core.record import Record
 from mcrs.core.types import Flags
 
 
-@dataclass(frozen=True, eq=False)
-class Space:
+class Space(Record):
     states: Labels
     actions: Labels
     allowed: Flags | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +11,12 @@ import numpy as np
 from mcrs.core.arguments import flags, floats
 from mcrs.core.labels import LabelIndex, Labels, Names, pandas_labels, places, rearranged, sample
 from mcrs.core.origin import GIVEN, HasOrigin, Origin, origin_of
+from mcrs.core.record import Record
 from mcrs.core.space import Space
 from mcrs.core.types import Array, Flags, Floats, Ints
 
 
-@dataclass(frozen=True, eq=False)
-class Table(HasOrigin):
+class Table(HasOrigin, Record):
     values: Floats
     labels: Sequence[Labels] = ()
     """Of each axis. A bare array has none."""
@@ -46,7 +45,6 @@ class Table(HasOrigin):
         return np.array(rearranged(self.values, self.labels_in(name, space), [space.states, space.actions], np.nan))
 
 
-@dataclass(frozen=True, eq=False)
 class Choices(Table):
     """For each state, a position among the columns of one of mcrs's own tables, as `argmax` gives."""
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from mcrs import _native
-from mcrs.core.arguments import frozen
+from mcrs.core.record import Record
 from mcrs.core.types import Floats, Index
 from mcrs.engine.records import Extremes, Summary
 
 
-@dataclass(frozen=True, eq=False)
-class Moments:
+class Moments(Record):
     sums: Floats
     """The table's shape, and one more axis."""
     kind: str
@@ -27,10 +25,14 @@ class Moments:
     def shape(self) -> tuple[int, ...]:
         return self.sums.shape[:-1]
 
+    def current(self) -> Moments:
+        """The same sums, with no `summary` from before the engine last added to them."""
+        return Moments(self.sums, self.kind)
+
     @cached_property
     def summary(self) -> Summary:
-        fields = _native.summarise(self.sums.ravel(), self.kind)
-        return Summary(**{name: frozen(column.reshape(self.shape)) for name, column in fields.items()})
+        fields, shape = _native.summarise(self.sums.ravel(), self.kind), self.shape
+        return Summary(**{name: column.reshape(shape) for name, column in fields.items()})
 
     def extremes(self, entries: Index) -> Extremes:
         sums = self.sums[entries]
@@ -44,8 +46,7 @@ class Moments:
         return total
 
 
-@dataclass(frozen=True, eq=False)
-class ModelSpread:
+class ModelSpread(Record):
     """What an `MDP` knows of the returns, for each entry."""
 
     mean: Floats | None

@@ -89,7 +89,7 @@ class PredictionSpec(NamedTuple):
     baseline: float
     tail: StepColumn
     lookahead: int | None
-    window: int | None
+    window: int | None = None
 
 
 class LearningSpec(NamedTuple):

@@ -1,7 +1,6 @@
 """What users see of models and simulators alike."""
 
 import abc
-from dataclasses import replace
 from typing import TypeVar
 
 from mcrs.core.layout import Layout
@@ -50,7 +49,7 @@ SomeEnvironment = TypeVar("SomeEnvironment", bound=Environment)
 
 def laid_out(env: SomeEnvironment, layout: Layout | None) -> SomeEnvironment:
     """An environment that has just been made, with a layout for its pictures."""
-    env.space = env.sampler.space = replace(env.space, layout=layout)
+    env.space = env.sampler.space = env.space._replace(layout=layout)
     return env
 
 

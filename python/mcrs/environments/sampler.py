@@ -53,7 +53,8 @@ class Sampler(abc.ABC):
         return gamma < 1
 
     def require_defined(self, policy: PolicyTable, start: _native.Start | None) -> None:
-        if (self.space.acts > policy.defined).any() and (reached := self.reached(policy, start)) is not None:
+        has_gaps = not policy.is_defined_everywhere and (self.space.acts > policy.defined).any()
+        if has_gaps and (reached := self.reached(policy, start)) is not None:
             policy.require_defined(reached)
 
     def play(

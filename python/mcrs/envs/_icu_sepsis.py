@@ -1,7 +1,7 @@
 """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024): a model of sepsis care, fitted to MIMIC-III."""
 
+import os
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 
@@ -45,5 +45,5 @@ def _arrays(*names: str) -> list[Floats]:
     package = find_spec("icu_sepsis")
     if package is None or package.origin is None:
         raise missing("icu-sepsis")
-    with np.load(Path(package.origin).parent / "envs/assets/dynamics.npz") as arrays:
+    with np.load(os.path.join(os.path.dirname(package.origin), "envs", "assets", "dynamics.npz")) as arrays:
         return [arrays[name] for name in names]

@@ -1,7 +1,6 @@
 """The distribution of a policy's return."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +37,7 @@ def distribution(sample: Sample, confidence_level: float) -> Distribution:
     knots = np.unique(np.concatenate([chosen, np.nextafter(chosen if len(returns) <= count else chosen[:1], -np.inf)]))
     level = 1 - (1 - confidence_level) / len(knots)
     indicators = (
-        replace(seen, returns=(seen.returns <= knot).astype(float), return_range=(0.0, 1.0)) for knot in knots
+        seen._replace(returns=(seen.returns <= knot).astype(float), return_range=(0.0, 1.0)) for knot in knots
     )
     low, high = np.array([it.interval("likelihood", level, weight_bound(sample)) for it in indicators]).clip(0, 1).T
     low, high = np.maximum.accumulate(low), np.minimum.accumulate(high[::-1])[::-1].copy()

@@ -1,7 +1,6 @@
 """Importance sampling of a value model's residuals, δ_t = R_{t+1} + γ v(S_{t+1}) − q(S_t, A_t)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from mcrs.core.arguments import MAX_STEPS
@@ -15,7 +14,6 @@ from mcrs.models.tabular import TabularModel, Tallies
 from mcrs.models.value_models import cross_fitted, given_on_log
 
 
-@dataclass(frozen=True, eq=False)
 class Folds(Pass):
     """The tallies of every other episode, and of the rest."""
 
@@ -56,7 +54,7 @@ def partly_weighted(terms: EpisodeTerms, steps: int, influence: Floats) -> Point
 class DoublyRobust(Estimator):
     """mean [v(S₀) + Σ γᵗ W_t δ_t] (Jiang and Li, 2016)."""
 
-    needs_value_model, keywords = True, ("q",)
+    needs_value_model = takes_q = True
     recursion: Recursion | None = "per decision"
 
     def estimate(self, sample: Sample) -> PointEstimate:

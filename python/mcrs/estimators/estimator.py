@@ -2,24 +2,24 @@
 
 import abc
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from mcrs import _native
+from mcrs.core.record import Record
 from mcrs.core.types import Floats
 from mcrs.engine.records import Recursion, Signal, Spread
 from mcrs.estimators.sample import Pass, Sample, once
 from mcrs.estimators.terms import unclipped_terms
 from mcrs.estimators.weights import EpisodeWeights, Evidence
 from mcrs.results.estimate import Diagnostics
+from mcrs.results.verdict import check_range
 
 INFLUENTIAL = 5  # episodes that are listed
 
 
-@dataclass(frozen=True, eq=False)
-class PointEstimate:
+class PointEstimate(Record):
     """A value, and each episode's influence on it: the variance is about the sum of their squares."""
 
     value: float
@@ -45,9 +45,7 @@ class Estimator(abc.ABC):
 
     passes: tuple[type[Pass], ...] = ()
     """Beside `EpisodeTerms` and `Support`, which every sample has."""
-    needs_value_model = False
-    keywords: tuple[str, ...] = ()
-    """Of "q" and "baseline", those that it takes."""
+    needs_value_model = takes_q = takes_baseline = False
     assumptions: tuple[str, ...] = ()
     is_plain_mean = False
     """Whether it is the mean return when every ratio is 1, so that a simulation need keep no episodes."""
@@ -89,7 +87,9 @@ def weighted_mean_of(weights: EpisodeWeights, values: Floats) -> PointEstimate:
 @once
 def evidence(sample: Sample) -> Evidence:
     terms = unclipped_terms(sample)
-    return Evidence(terms.weights, terms.returns, sample.estimand.return_range)
+    seen = Evidence(terms.weights, terms.returns, sample.estimand.return_range)
+    check_range(seen.return_range, *seen.seen_range)
+    return seen
 
 
 @once

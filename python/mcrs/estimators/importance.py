@@ -1,6 +1,5 @@
 """Importance sampling. W_t is the product of the ratios up to step t, W the whole episode's, and b the baseline."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from mcrs import _native
@@ -12,7 +11,6 @@ from mcrs.estimators.terms import ByEpisode, EpisodeTerms, Influence
 from mcrs.estimators.weights import EpisodeWeights
 
 
-@dataclass(frozen=True, eq=False)
 class DiscountAwareTerms(ByEpisode):
     """The discount as a chance of ending: W̃ = Σ_h p_h W_h, with p_h the chance of ending after h steps, and G̃ the
     mean of the flat returns to each h, weighted by p_h W_h."""
@@ -43,7 +41,7 @@ def _ordinary(weights: EpisodeWeights, returns: Floats, baseline: float | None) 
 class Ordinary(Estimator):
     """b + mean W (G − b)."""
 
-    keywords, is_plain_mean, recursion = ("baseline",), True, "is"
+    takes_baseline, is_plain_mean, recursion = True, True, "is"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return _ordinary(sample[EpisodeTerms].weights, sample[EpisodeTerms].returns, sample.query.baseline)
@@ -62,7 +60,7 @@ class Weighted(Estimator):
 class PerDecision(Estimator):
     """mean [Σ γᵗ W_t R_{t+1} + b (1 − W)] (Precup, Sutton and Singh, 2000)."""
 
-    keywords, is_plain_mean, recursion = ("baseline",), True, "per decision"
+    takes_baseline, is_plain_mean, recursion = True, True, "per decision"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms, baseline = sample[EpisodeTerms], sample.query.baseline
@@ -74,7 +72,7 @@ class PerDecision(Estimator):
 class DiscountAware(Estimator):
     """b + mean W̃ (G̃ − b) (Sutton and Barto, section 5.8)."""
 
-    passes, keywords, is_plain_mean, recursion = (DiscountAwareTerms,), ("baseline",), True, "dais"
+    passes, takes_baseline, is_plain_mean, recursion = (DiscountAwareTerms,), True, True, "dais"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return _ordinary(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values, sample.query.baseline)

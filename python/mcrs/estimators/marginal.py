@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from mcrs.logs.log import Log
 from mcrs.results.verdict import MARKOV
 
 
-@dataclass(frozen=True, eq=False)
 class NodeSums(Pass):
     """Sums over the nodes (t, s) that a log visits, and over the moves between them. `map` gives each row a node of
     its own, and `merge` adds those that are the same."""

@@ -1,7 +1,6 @@
 """From a sample to what users get: an estimate, with its interval, its verdict and its diagnostics."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,7 @@ def point_and_interval(
 ) -> tuple[PointEstimate, Interval | None]:
     point, method = estimator.estimate(sample), uncertainty.method
     if name in sample.resamples:
-        point = replace(point, resamples=sample.resamples[name])
+        point = point._replace(resamples=sample.resamples[name])
     return point, None if method is None else method.interval(point, sample, uncertainty.level)
 
 

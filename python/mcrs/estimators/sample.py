@@ -6,12 +6,12 @@ import abc
 import enum
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from mcrs.core.estimand import Estimand
 from mcrs.core.origin import Provenance, origin_of, share_episodes
 from mcrs.core.policy_table import PolicyTable
+from mcrs.core.record import Record
 from mcrs.core.table import Table
 from mcrs.core.types import Floats
 from mcrs.engine.moments import ModelSpread
@@ -48,11 +48,11 @@ class Round(enum.Enum):
     INFLUENCE = enum.auto()
 
 
-class Pass(abc.ABC):
+class Pass(Record, abc.ABC):
     """The state of one pass over a log. It pickles and never changes, so parts can be mapped anywhere."""
 
-    round: ClassVar[Round] = Round.WEIGH
-    needs_common_labels: ClassVar[bool] = False
+    round = Round.WEIGH
+    needs_common_labels = False
 
     @classmethod
     @abc.abstractmethod
@@ -67,27 +67,27 @@ class Pass(abc.ABC):
 State = TypeVar("State", bound=Pass)
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
+class Sample(Record):
     """All that is known so far about one query. `sample[SomePass]` is that pass's state."""
 
     query: Query
     estimand: Estimand
+    derived: dict[Hashable, object]
+    """What `once` has worked out."""
     threads: int = 1
     is_simulated: bool = False
     """Episodes that mcrs has just played need none of the checks on how they were logged."""
-    states: Mapping[type[Pass], Pass] = field(default_factory=dict)
+    states: Mapping[type[Pass], Pass] = {}
     target: PolicyTable | None = None
     """Under the common labels, if there are any."""
     value_model: Callable[[Part], ValueModel] | None = None
-    horizon: Horizon = field(default_factory=Horizon)
+    horizon: Horizon = Horizon()
     time_limit: int | None = None
     provenance: Sequence[Provenance] = ()
     model: ModelSpread | None = None
     """What the environment that was played knows of the returns."""
-    resamples: Mapping[str, Floats] = field(default_factory=dict)
+    resamples: Mapping[str, Floats] = {}
     """Each estimator's estimates in the bootstrap."""
-    derived: dict[Hashable, object] = field(default_factory=dict)
 
     def __getitem__(self, kind: type[State]) -> State:
         return cast(State, self.states[kind])
@@ -109,8 +109,7 @@ def once(function: Callable[Concatenate[Sample, Arguments], T]) -> Callable[Conc
     return remembered
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
+class Part(Record):
     """One part of a log, matched to a sample's policy when a pass first asks for that."""
 
     log: Log

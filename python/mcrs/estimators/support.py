@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from mcrs.core.origin import origin_of
@@ -15,7 +14,6 @@ from mcrs.models.support import contradiction, pair_probabilities, ratio_bound
 from mcrs.results import verdict
 
 
-@dataclass(frozen=True, eq=False)
 class Support(Pass):
     episodes: int
     steps: int

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -20,7 +19,6 @@ from mcrs.estimators.sample import Part, Pass, Round, Sample
 from mcrs.estimators.weights import EpisodeWeights
 
 
-@dataclass(frozen=True, eq=False)
 class ByEpisode(Pass):
     """Merges by putting each field end to end."""
 
@@ -28,7 +26,7 @@ class ByEpisode(Pass):
     def merge(cls, states: Sequence[Self]) -> Self:
         if len(states) == 1:
             return states[0]
-        return cls(*(_joined([getattr(state, it.name) for state in states]) for it in fields(cls)))
+        return cls(*(_joined([getattr(state, name) for state in states]) for name in cls._fields))
 
 
 def _joined(pieces: list[Any]) -> object:
@@ -39,7 +37,6 @@ def _joined(pieces: list[Any]) -> object:
     return None if pieces[0] is None else np.concatenate(pieces, axis=-1)
 
 
-@dataclass(frozen=True, eq=False)
 class Influence(ByEpisode):
     """Each episode's part in the error of an estimate that is known by now."""
 
@@ -47,7 +44,6 @@ class Influence(ByEpisode):
     values: Floats
 
 
-@dataclass(frozen=True, eq=False)
 class EpisodeTerms(ByEpisode):
     """Each episode's weight W and return G, and its terms in the estimators that are means."""
 

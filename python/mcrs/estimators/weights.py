@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
 from typing import Literal
@@ -11,17 +10,17 @@ from typing import Literal
 import numpy as np
 
 from mcrs import _native
+from mcrs.core.record import Record
 from mcrs.core.types import Floats
 from mcrs.engine.records import EvidenceSpec
 from mcrs.results.estimate import Interval
-from mcrs.results.verdict import ROUNDING, check_range, departs_from_one
+from mcrs.results.verdict import ROUNDING, departs_from_one
 
 LARGEST_KEPT = 100
 SCALE_BITS = 128
 
 
-@dataclass(frozen=True)
-class EpisodeWeights:
+class EpisodeWeights(Record):
     """Each is mantissa × 2^(128 scale), which no horizon can take out of range."""
 
     mantissas: Floats
@@ -112,17 +111,12 @@ def _tail_length(n: int) -> int:
     return math.ceil(min(n / 5, 3 * math.sqrt(n)))
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Record):
     """What the likelihood and betting intervals need."""
 
     weights: EpisodeWeights
     returns: Floats
     return_range: tuple[float, float] | None
-
-    def __post_init__(self) -> None:
-        if self.return_range is not None:
-            check_range(self.return_range, *self.seen_range)
 
     @cached_property
     def seen_range(self) -> tuple[float, float]:

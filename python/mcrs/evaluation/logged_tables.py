@@ -1,6 +1,5 @@
 """Value tables from a log, and what the log shows about whether they can be trusted."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +20,7 @@ from mcrs.estimators.sample import Part, Sample
 from mcrs.estimators.support import Support, assumptions, doubts, value_model_reasons
 from mcrs.evaluation.passes import read_policies
 from mcrs.evaluation.request import Request
-from mcrs.evaluation.tables import empty_moments, prediction_spec, question_of, table_sums
+from mcrs.evaluation.tables import empty_sums, prediction_spec
 from mcrs.logs.horizon import TAIL_ADVICE, finishing_values
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions, Parts
@@ -35,57 +34,46 @@ from mcrs.results.values import Values
 def tabulate_log(source: Parts, request: Request, cells: Cells, run: Run) -> Values:
     source, queries = read_policies(source, request.queries)
     request, log = request._replace(source=source, queries=queries), Partitions(source, trace=True)
-    sample, sums, support, first = (
-        Sample(request.query, request.estimand),
-        Reduction(merge_sums),
-        Reduction(Support.merge),
-        None,
-    )
-    log.require_held_out(origin_of(request.query.policy))
+    sample, origin = Sample(request.query, request.estimand, {}), origin_of(request.query.policy)
+    sums, support, first = Reduction(merge_sums), Reduction(Support.merge), None
+    log.require_held_out(origin)
     for piece in log:
-        part = Part(
-            _finished(piece, request).tabular(actions=cells == "pairs").rewarded(request.estimand.reward),
-            0,
-            log,
-            sample,
-        )
+        if request.estimand.tail is None:
+            _require_uncut(piece)
+        part = Part(piece.tabular(actions=cells == "pairs").rewarded(request.estimand.reward), 0, log, sample)
         sums.add(own := _tabulate(part, request, cells, run))
         support.add(Support.map(part, sample))
         first = first or own.space
     if not isinstance(source, Log):
-        log.require_held_out(origin_of(request.query.policy))
+        log.require_held_out(origin)
     assert first is not None
-    sample = replace(sample, states={Support: support.total()}, provenance=log.provenance)
+    sample = sample._replace(states={Support: support.total()}, provenance=log.provenance)
     return Values(_with_findings(in_label_order(sums.total(), first), sample))
 
 
-def _finished(log: Log, request: Request) -> Log:
-    if request.estimand.tail is None and (cut := np.count_nonzero(log.truncated)):
+def _require_uncut(log: Log) -> None:
+    if cut := np.count_nonzero(log.truncated):
         raise ValueError(
             f"{cut:,} of the log's {len(log):,} episodes were cut short (the first is episode "
             f"{plain(log.ids[log.truncated.argmax()])!r}, by its terminated or truncated column), so their returns are "
             f"incomplete. {TAIL_ADVICE}"
         )
-    return log
 
 
 def _tabulate(part: Part, request: Request, cells: Cells, run: Run) -> TableSums:
-    (estimator,), (log, ratios, target, behavior, *_) = request.estimators.values(), part.weighted
+    log, ratios, target, behavior, *_ = part.weighted
     if target is not None and behavior is not None and not behavior.origin.is_estimated:
         target.require_support(behavior, log.live)
     if request.estimand.tail is not None:
         finishing_values("tail", request.estimand.tail, log)
-    value_model = _value_model(part) if estimator.needs_value_model else None
+    value_model = _value_model(part) if request.estimator.needs_value_model else None
     spec = prediction_spec(request, cells, log.space, None if request.query.policy is None else ratios, value_model)
-    moments, counts = empty_moments(spec), _native.Counts()
+    sums, counts = empty_sums(request, spec, log, target), _native.Counts()
     with log.space.labelling:
-        run.drive(partial(_native.predict, log.spec, spec), 0, counts, len(log), moments.sums.ravel())
+        run.drive(partial(_native.predict, log.spec, spec), 0, counts, len(log), sums.moments.sums.ravel())
     run.offset += len(log)
-    space = Space(log.states, log.actions, log.space.allowed, log.layout)
-    header = table_sums(request, question_of(request, cells, target), space, log.is_one_signed, moments, counts)
-    return header(
-        target=target and _target_table(target), lost=part.gaps and _lost_weight(part.gaps, log, moments)
-    ).in_range()
+    known, lost = target and _target_table(target), part.gaps and _lost_weight(part.gaps, log, sums.moments)
+    return sums._replace(episodes=counts.episodes, steps=counts.steps, target=known, lost=lost).in_range()
 
 
 def _value_model(part: Part) -> ValueModel:
@@ -94,17 +82,15 @@ def _value_model(part: Part) -> ValueModel:
     if sample.query.q is None:
         if isinstance(sample.query.policy, str):
             raise ValueError(NEEDS_TABLE)
-        sample = replace(
-            sample, states={Folds: Folds.map(replace(part, log=weighted.log), sample)}, target=weighted.target
-        )
+        folds = Folds.map(part._replace(log=weighted.log), sample)
+        sample = sample._replace(states={Folds: folds}, target=weighted.target)
     return fit_value_model(sample)(part)
 
 
 def _with_findings(sums: TableSums, sample: Sample) -> TableSums:
     """With what only the whole log shows."""
     support, policy, estimand = sample[Support], sample.query.policy, sample.estimand
-    sums = replace(
-        sums,
+    sums = sums._replace(
         assumptions=assumptions(sample),
         doubts=(*doubts(sample, support.has_cuts or estimand.lookahead is not None), *value_model_reasons(sample)),
         lost=sums.lost if support.has_gaps else None,
@@ -114,7 +100,7 @@ def _with_findings(sums: TableSums, sample: Sample) -> TableSums:
     if isinstance(policy, (PolicyTable, Table)):
         sums = with_labels(sums, *_labels_beside(read_table("policy", policy), sums.space))
     if isinstance(policy, PolicyTable) and not policy.has_bare_actions and policy.uniform_share is None:
-        return replace(sums, target=_target_table(policy))
+        return sums._replace(target=_target_table(policy))
     return sums
 
 

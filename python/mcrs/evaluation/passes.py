@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from mcrs.core.origin import origin_of
@@ -33,7 +32,7 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     estimand, passes = request.estimand, passes_of(request.estimators.values(), request.query)
     tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
     log = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
-    samples = {name: Sample(query, estimand, run.threads, is_simulated) for name, query in queries.items()}
+    samples = {name: Sample(query, estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
     if rereads(passes):
         readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
         log.require_rereading(" or ".join(readers))
@@ -45,7 +44,7 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
 
     samples = reader.read(Round.FIT, samples)
     if any(it.needs_value_model for it in request.estimators.values()):
-        samples = {name: replace(it, value_model=fit_value_model(it)) for name, it in samples.items()}
+        samples = {name: it._replace(value_model=fit_value_model(it)) for name, it in samples.items()}
     samples = reader.read(Round.WEIGH, samples)
     for query in queries.values():
         log.require_held_out(origin_of(query.policy))
@@ -58,7 +57,7 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
                 key: resampled_estimates(estimator, sample, (it[name] for it in reader.parts(samples)), *plan)
                 for key, estimator in request.estimators.items()
             }
-            samples[name] = replace(sample, resamples=resamples)
+            samples[name] = sample._replace(resamples=resamples)
     return samples
 
 
@@ -93,7 +92,7 @@ def _under_common_labels(log: Partitions, samples: Samples) -> Samples:
     behavior = next(iter(samples.values())).query.behavior
     policies = [*tables.values()] if behavior is None else [*tables.values(), behavior]
     labelled = log.unify(lambda part: functools.reduce(lambda part, it: widened(part, it)[0], policies, part))
-    return samples | {name: replace(samples[name], target=widened(labelled, it)[1]) for name, it in tables.items()}
+    return samples | {name: samples[name]._replace(target=widened(labelled, it)[1]) for name, it in tables.items()}
 
 
 class _Reader:
@@ -112,19 +111,14 @@ class _Reader:
         with self._run.until_interrupted():
             for parts in self.parts(samples):
                 reduction.add({(name, it): it.map(parts[name], samples[name]) for name, it in keys})
-        if self._run.is_interrupted and (rereads(self._passes) or not reduction):
+        if self._run.is_interrupted and (rereads(self._passes) or not reduction.states):
             raise KeyboardInterrupt
-        states, horizon = reduction.total(), self._log.horizon
-        return {
-            name: replace(
-                sample,
-                states={**sample.states, **{it: states[owners[name], it] for it in passes}},
-                horizon=horizon,
-                time_limit=horizon.time_limit(sample.estimand),
-                provenance=self._log.provenance,
-            )
-            for name, sample in samples.items()
-        }
+        states, horizon, read = reduction.total(), self._log.horizon, {}
+        for name, sample in samples.items():
+            own = {**sample.states, **{it: states[owners[name], it] for it in passes}}
+            limit = horizon.time_limit(sample.estimand)
+            read[name] = sample._replace(states=own, horizon=horizon, time_limit=limit, provenance=self._log.provenance)
+        return read
 
     def parts(self, samples: Samples) -> Iterator[dict[Hashable, Part]]:
         """Each part, for each policy. A log of one part is matched to the policies only once."""

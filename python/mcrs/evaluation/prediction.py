@@ -5,27 +5,19 @@ from concurrent.futures import Executor
 
 from numpy.typing import ArrayLike
 
-from mcrs.core.arguments import choice
 from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Default, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.records import Cells
 from mcrs.engine.run import Resources
 from mcrs.environments.sampler import Sampler
-from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.registry import ESTIMATORS
+from mcrs.evaluation import keywords
 from mcrs.evaluation.logged_tables import tabulate_log
-from mcrs.evaluation.request import (
-    Request,
-    Source,
-    read_estimand,
-    read_query,
-    read_simulation,
-    read_source,
-    read_uncertainty,
-    refuse,
-)
+from mcrs.evaluation.request import Request, Source
 from mcrs.evaluation.simulated_tables import simulate_table
 from mcrs.results.values import Values
+
+TABLE_ESTIMATORS = {name: it for name, it in ESTIMATORS.items() if it.recursion}
 
 
 @documented("table")
@@ -92,12 +84,12 @@ def state_values(
     (array([7., 6.]), array([5.5, 6. ]))
     """
     request = Request(
-        read_source(source),
-        {None: read_query(policy, behavior, q, v, clip, baseline)},
-        _read_estimator(estimator),
-        read_estimand(gamma, time_limit, reward, lookahead, tail, return_range, visits),
-        read_simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
-        read_uncertainty("t", confidence_level),
+        keywords.source(source),
+        {None: keywords.query(policy, behavior, q, v, clip, baseline, None)},
+        keywords.estimators([estimator], TABLE_ESTIMATORS),
+        keywords.estimand(gamma, _no_clock(time_limit), reward, lookahead, tail, return_range, visits),
+        keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        keywords.uncertainty("t", confidence_level),
         Resources(threads, executor, progress),
         rng,
     )
@@ -162,29 +154,27 @@ def action_values(
     array([[nan,  3.]])
     """
     request = Request(
-        read_source(source),
-        {None: read_query(policy, behavior, q, v, clip, baseline)},
-        _read_estimator(estimator),
-        read_estimand(gamma, time_limit, reward, lookahead, tail, return_range, visits),
-        read_simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
-        read_uncertainty("t", confidence_level),
+        keywords.source(source),
+        {None: keywords.query(policy, behavior, q, v, clip, baseline, None)},
+        keywords.estimators([estimator], TABLE_ESTIMATORS),
+        keywords.estimand(gamma, _no_clock(time_limit), reward, lookahead, tail, return_range, visits),
+        keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        keywords.uncertainty("t", confidence_level),
         Resources(threads, executor, progress),
         rng,
     )
     return _table(request, "pairs")
 
 
-def _read_estimator(name: str) -> dict[str, Estimator]:
-    return {name: ESTIMATORS[choice("estimator", name, [name for name, it in ESTIMATORS.items() if it.recursion])]}
+def _no_clock(time_limit: StepLimit) -> Default:
+    if time_limit is not None and time_limit is not DEFAULT:
+        raise ValueError(
+            "time_limit makes no sense for a table, which has no clock. policy_value gives the return within a limit"
+        )
+    return DEFAULT
 
 
 def _table(request: Request, cells: Cells) -> Values:
-    if request.estimand.time_limit is not None:
-        refuse(
-            request.estimand,
-            "for a table, which has no clock. policy_value gives the return within a limit",
-            "time_limit",
-        )
     with request.checked().run() as run:
         if isinstance(request.source, Sampler):
             return simulate_table(request.source, request, cells, run)

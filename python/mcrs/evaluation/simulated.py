@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from mcrs import _native
 from mcrs.core.arguments import MAX_EPISODES, MAX_STEPS
@@ -31,9 +30,8 @@ class Rollouts:
     def __init__(self, sampler: Sampler, request: Request) -> None:
         estimand, simulation, behavior = request.estimand, request.simulation, request.query.behavior
         self.targets = {name: playable(it.policy, sampler.space) for name, it in request.queries.items()}
-        self.actor = (
-            next(iter(self.targets.values())) if behavior is None else playable(behavior, sampler.space, "behavior")
-        )
+        own = next(iter(self.targets.values()))
+        self.actor = own if behavior is None else playable(behavior, sampler.space, "behavior")
         start = sampler.start(simulation.start, simulation.first_action, simulation.exploring_starts)
         limit = sampler.limit(estimand.time_limit)
         cut_at = min(filter(None, (limit, estimand.lookahead)), default=None)
@@ -78,16 +76,11 @@ class Rollouts:
         samples = read_log(
             log, self.request if seed is None else self.request._replace(rng=seed), run, is_simulated=True
         )
-        # Episodes that are cut only because the discount has made the rest negligible have no limit to report.
-        is_reported = self.play.cut_at == self.time_limit
-        return {
-            name: replace(
-                it,
-                model=self.spread(self.targets[name], 16 * episodes),
-                time_limit=it.time_limit if is_reported else None,
-            )
-            for name, it in samples.items()
-        }
+        for name, sample in samples.items():
+            # Episodes that are cut only because the discount has made the rest negligible have no limit to report.
+            limit = sample.time_limit if self.play.cut_at == self.time_limit else None
+            samples[name] = sample._replace(model=self.spread(self.targets[name], 16 * episodes), time_limit=limit)
+        return samples
 
     def spread(self, target: PolicyTable, steps: int) -> ModelSpread | None:
         """What a model knows of the target's returns."""

@@ -10,19 +10,18 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
-from mcrs.core.space import Space
 from mcrs.core.table import Table
-from mcrs.core.types import Flags
-from mcrs.engine.moments import ModelSpread, Moments
-from mcrs.engine.records import Cells, PlaySpec, PredictionSpec, ReturnsSpec, ValueModel
+from mcrs.core.types import Flags, Floats
+from mcrs.engine.moments import ModelSpread
+from mcrs.engine.records import Cells, PlaySpec, ReturnsSpec, ValueModel
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.model import ModelSampler
 from mcrs.environments.rollout import record_all
 from mcrs.environments.sampler import Sampler
 from mcrs.environments.starts import start_at
-from mcrs.evaluation.request import Request, refuse
+from mcrs.evaluation.request import Request, Simulation, refuse
 from mcrs.evaluation.simulated import Rollouts, doublings, negligible_after
-from mcrs.evaluation.tables import empty_moments, prediction_spec, question_of, table_sums
+from mcrs.evaluation.tables import empty_sums, prediction_spec
 from mcrs.models.ratios import table_ratios
 from mcrs.models.tabular import TabularModel, Tallies
 from mcrs.models.value_models import from_given_table, from_table
@@ -36,13 +35,8 @@ FITTING_EPISODES, FITTING_STEPS = 100_000, 2_000_000  # at most, for a value mod
 
 
 def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -> Values:
-    (estimator,), space, query = request.estimators.values(), sampler.space, request.query
-    estimand, simulation, gamma, by_pair = (
-        request.estimand,
-        request.simulation,
-        request.estimand.gamma,
-        cells == "pairs",
-    )
+    space, query, estimand, simulation = sampler.space, request.query, request.estimand, request.simulation
+    gamma, by_pair = estimand.gamma, cells == "pairs"
     target = playable(query.policy, space)
     behavior = target if query.behavior is None else playable(query.behavior, space, "behavior")
     start = sampler.start(simulation.start, simulation.first_action, simulation.exploring_starts, by_pair=by_pair)
@@ -62,109 +56,90 @@ def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -
     seed, value_model = draw_seed(request.rng), None
     if isinstance(query.q, Table):
         value_model = from_given_table(query.q, target, space)
-    elif estimator.needs_value_model:
+    elif request.estimator.needs_value_model:
         value_model = _fitted_value_model(sampler, request, target, behavior, play, seed, run)
     ratios = None if query.behavior is None else table_ratios(target, behavior, query.clip)
-    spec = prediction_spec(request, cells, space, ratios, value_model, window)
-    question = question_of(request, cells, target) | {"the environment": sampler.digest}
+    spec = prediction_spec(request, cells, space, ratios, value_model)._replace(window=window)
+    totals = empty_sums(request, spec, sampler, target)
+    totals.question["the environment"] = sampler.digest
+    limit = sampler.time_limit
+    remarks = () if limit is None else (f"These are values without the time limit of {limit:,} steps.",)
 
-    def sums_of(moments: Moments, counts: _native.Counts) -> TableSums:
-        summary, spread, exact = moments.summary, None, None
+    def sums_of(counts: _native.Counts) -> TableSums:
+        moments, spread, exact = totals.moments.current(), None, None
         if model is not None:
             spread = model.spread(ReturnsSpec(target.native, behavior.native, gamma, None, by_pair), counts.steps)
-            estimates = summary.value.ravel(), summary.standard_error.ravel()
+            estimates = moments.summary.value.ravel(), moments.summary.standard_error.ravel()
             exact = model.model.exact_entries(target.native, gamma, *estimates, by_pair).reshape(moments.shape)
         elif behavior is not target and not isinstance(sampler, ModelSampler):
-            visited = np.flatnonzero(summary.visits.reshape(len(space.states), -1).any(axis=1))
+            visited = np.flatnonzero(moments.summary.visits.reshape(len(space.states), -1).any(axis=1))
             target.require_support(behavior, visited)
             target.require_defined(visited)
-        return _sums(sampler, request, question, moments, counts, seed, spread, exact)
+        return _filled(totals, request, counts, spread, moments=moments, exact=exact, seeds=(seed,), remarks=remarks)
 
     wanted = None if simulation.tolerance is None else _reachable_entries(sampler, behavior, play, by_pair)
-    return _simulate(sampler, request, play, spec, seed, run, sums_of, Values, wanted)
+    task = partial(run.drive, partial(_native.predict, play, spec), seed)
+    return _simulate(sampler, simulation, run, task, totals, sums_of, Values, wanted)
 
 
 def simulate_mean_return(sampler: Sampler, request: Request, run: Run) -> Estimate:
     rollouts, estimand, seed = Rollouts(sampler, request), request.estimand, draw_seed(request.rng)
     play = rollouts.play._replace(accepts_truncation=estimand.tail is not None)
-    policy, start, time_limit = rollouts.actor, play.start, rollouts.time_limit
+    policy, start, limit = rollouts.actor, play.start, rollouts.time_limit
     if isinstance(sampler, ModelSampler) and play.cut_at is None:
         refuse(estimand, "where no episode is cut short", "tail")
     spec = prediction_spec(request, "episode", sampler.space, None, None)
-    starts = start and _native.digest(
-        np.concatenate([start.cells, start.probabilities, [start.by_pair]]).view(np.uint8)
-    )
-    question = question_of(request, "episode", policy)
-    question |= {"the environment": sampler.digest, "start": starts, "time_limit": time_limit}
+    totals, starts = empty_sums(request, spec, sampler, policy), None
+    if start is not None:
+        starts = _native.digest(np.concatenate([start.cells, start.probabilities, [start.by_pair]]).view(np.uint8))
+    totals.question.update({"the environment": sampler.digest, "start": starts, "time_limit": limit})
 
-    def sums_of(moments: Moments, counts: _native.Counts) -> TableSums:
-        summary, spread, exact = moments.summary, rollouts.spread(policy, counts.steps), None
-        if isinstance(sampler, ModelSampler) and start and spread and np.isnan(summary.standard_error):
-            value = float(summary.value)
-            exact = np.array(sampler.model.always_returns(policy.native, estimand.gamma, start, time_limit, value))
-        return _sums(sampler, request, question, moments, counts, seed, spread, exact)
+    def sums_of(counts: _native.Counts) -> TableSums:
+        moments, spread, exact = totals.moments.current(), rollouts.spread(policy, counts.steps), None
+        if isinstance(sampler, ModelSampler) and start and spread and np.isnan(moments.summary.standard_error):
+            value = float(moments.summary.value)
+            exact = np.array(sampler.model.always_returns(policy.native, estimand.gamma, start, limit, value))
+        return _filled(totals, request, counts, spread, moments=moments, exact=exact, seeds=(seed,))
 
-    estimate = _simulate(sampler, request, play, spec, seed, run, sums_of, episode_estimate)
+    task = partial(run.drive, partial(_native.predict, play, spec), seed)
+    estimate = _simulate(sampler, request.simulation, run, task, totals, sums_of, episode_estimate)
     return estimate if request.uncertainty.method else replace(estimate, confidence_interval=None)
 
 
 def _simulate(
     sampler: Sampler,
-    request: Request,
-    play: PlaySpec,
-    spec: PredictionSpec,
-    seed: int,
+    simulation: Simulation,
     run: Run,
-    sums_of: Callable[[Moments, _native.Counts], TableSums],
+    play: Callable[[_native.Counts, int, Floats], None],
+    totals: TableSums,
+    sums_of: Callable[[_native.Counts], TableSums],
     result_of: Callable[[TableSums], T],
     wanted: Flags | None = None,
 ) -> T:
     """Plays the episodes asked for or, with a tolerance, doubles them until every `wanted` entry meets it."""
-    empty, counts, tolerance, checked = empty_moments(spec), _native.Counts(), request.simulation.tolerance, None
-    task = partial(_native.predict, play, spec)
+    counts, checked = _native.Counts(), None
     with run.until_interrupted(), sampler.space.labelling:
-        for total in doublings(sampler, request.simulation, counts, run):
+        for episodes in doublings(sampler, simulation, counts, run):
             checked = None
-            run.drive(task, seed, counts, total - counts.episodes, empty.sums.ravel())
-            if tolerance is not None:
-                sums = sums_of(Moments(empty.sums, empty.kind), counts)
+            play(counts, episodes - counts.episodes, totals.moments.sums.ravel())
+            if simulation.tolerance is not None:
+                sums = sums_of(counts)
                 low, high = sums.interval(sums.basis())
-                is_met = (high - low <= 2 * tolerance) & sums.verdicts()[1]
-                checked = replace(
-                    sums, converged=bool(np.all(is_met[sums.moments.summary.visits > 0 if wanted is None else wanted]))
-                )
-                if checked.converged:
+                is_met = (high - low <= 2 * simulation.tolerance) & sums.verdicts()[1]
+                entries = sums.moments.summary.visits > 0 if wanted is None else wanted
+                if (checked := sums._replace(converged=bool(np.all(is_met[entries])))).converged:
                     break
-    return run.finish(lambda: result_of(checked or sums_of(empty, counts)), has_work=counts.episodes > 0)
+    return run.finish(lambda: result_of(checked or sums_of(counts)), has_work=counts.episodes > 0)
 
 
-def _sums(
-    sampler: Sampler,
-    request: Request,
-    question: dict[str, object],
-    moments: Moments,
-    counts: _native.Counts,
-    seed: int,
-    model: ModelSpread | None,
-    exact: Flags | None,
+def _filled(
+    totals: TableSums, request: Request, counts: _native.Counts, model: ModelSpread | None, **fields: object
 ) -> TableSums:
-    is_bounded = (model is not None and model.is_complete) or request.estimand.return_range is not None
-    assumptions: tuple[str, ...] = () if is_bounded else (IN_RANGE,)
+    assumed = [] if (model is not None and model.is_complete) or totals.return_range is not None else [IN_RANGE]
     if request.estimand.tail is not None:
-        assumptions += (TRUE_TAIL,)
-    remarks: tuple[str, ...] = ()
-    if sampler.time_limit is not None and moments.shape:
-        remarks = (f"These are values without the time limit of {sampler.time_limit:,} steps.",)
-    space = sampler.space
-    header = table_sums(
-        request,
-        question,
-        Space(space.states, space.actions, space.allowed, space.layout),
-        sampler.is_one_signed,
-        moments,
-        counts,
-    )
-    return header(remarks=remarks, assumptions=assumptions, seeds=(seed,), exact=exact, model=model).in_range()
+        assumed.append(TRUE_TAIL)
+    sums = totals._replace(episodes=counts.episodes, steps=counts.steps, model=model, assumptions=(*assumed,), **fields)
+    return sums.in_range()
 
 
 def _reachable_entries(sampler: Sampler, behavior: PolicyTable, play: PlaySpec, by_pair: bool) -> Flags | None:

@@ -16,14 +16,8 @@ from mcrs.core.types import DEFAULT, Floats, PolicyLike, Seed, StartLike, StepLi
 from mcrs.engine.run import ALONE, Resources, Run, draw_seed
 from mcrs.environments.mdp import MDP
 from mcrs.estimators.report import point_and_interval
-from mcrs.evaluation.request import (
-    Request,
-    read_estimand,
-    read_estimators,
-    read_query,
-    read_simulation,
-    read_uncertainty,
-)
+from mcrs.evaluation import keywords
+from mcrs.evaluation.request import Request
 from mcrs.evaluation.simulated import Rollouts
 from mcrs.policy import Policy
 from mcrs.results.study import Study
@@ -101,18 +95,18 @@ def study(
         raise TypeError(f"a study needs the exact value, and so a known model, an MDP: not {shown(env)}")
     sizes, chosen = (
         sorted({whole("episodes", it, high=MAX_SIZE) for it in as_list(episodes)}),
-        read_estimators(estimators),
+        keywords.estimators(estimators),
     )
     if not sizes:
         raise ValueError("episodes is empty")
     runs = whole("runs", runs, high=MAX_SIZE // (10 * len(sizes) * len(chosen)))
     request = Request(
         env.sampler,
-        {None: read_query(policy, behavior, q, None, clip, baseline, max_ratio)},
+        {None: keywords.query(policy, behavior, q, None, clip, baseline, max_ratio)},
         chosen,
-        read_estimand(gamma, time_limit, None, lookahead, tail, return_range),
-        read_simulation(sizes[-1], None, start, first_action, False, max_steps),
-        read_uncertainty(interval, confidence_level, n_resamples),
+        keywords.estimand(gamma, time_limit, None, lookahead, tail, return_range),
+        keywords.simulation(sizes[-1], None, start, first_action, False, max_steps),
+        keywords.uncertainty(interval, confidence_level, n_resamples),
         Resources(threads, executor, progress),
         rng,
     ).checked()

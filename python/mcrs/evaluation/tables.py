@@ -1,6 +1,4 @@
-"""What value tables share, whatever their source: the engine's description of one, and the record of its sums."""
-
-from functools import partial
+"""What value tables share, whatever their source: the engine's description of one, and its sums before any episode."""
 
 import numpy as np
 
@@ -20,82 +18,59 @@ SUBJECTS = {"episode": "Policy value", "states": "State values", "pairs": "Actio
 
 
 def prediction_spec(
-    request: Request,
-    cells: Cells,
-    space: Space,
-    ratios: Ratios | None,
-    value_model: ValueModel | None,
-    window: int | None = None,
+    request: Request, cells: Cells, space: Space, ratios: Ratios | None, value_model: ValueModel | None
 ) -> PredictionSpec:
     """Without `ratios` or a value model, every estimator is the plain mean."""
-    (estimator,), estimand = request.estimators.values(), request.estimand
-    every_visit, recursion, tail = estimand.visits == "every", estimator.recursion, estimand.tail
+    estimand, recursion = request.estimand, request.estimator.recursion
+    every_visit = estimand.visits == "every"
     if recursion is None or (ratios is None and value_model is None):
         recursion = "wis" if every_visit else "return"
     # The quickest tables of a model go by its variance, in place of each entry's least and most return.
     keeps_extremes = every_visit or estimand.lookahead is not None or not isinstance(request.source, ModelSampler)
+    ratios = None if recursion == "return" else ratios or Ratios(1.0)
+    value_model = value_model or (ValueModel(0.0, 0.0) if recursion == "per decision" else None)
+    tail = (
+        Lookup("state", estimand.tail.under("tail", space))
+        if isinstance(estimand.tail, Table)
+        else estimand.tail or 0.0
+    )
+    n_states, n_actions = space.shape
+    what = cells, n_states, n_actions, estimand.gamma, every_visit, keeps_extremes
     return PredictionSpec(
-        cells,
-        *space.shape,
-        estimand.gamma,
-        every_visit,
-        keeps_extremes,
-        recursion,
-        None if recursion == "return" else ratios or Ratios(1.0),
-        ValueModel(0.0, 0.0) if recursion == "per decision" and value_model is None else value_model,
-        request.query.baseline or 0.0,
-        Lookup("state", tail.under("tail", space)) if isinstance(tail, Table) else tail or 0.0,
-        estimand.lookahead,
-        window,
+        *what, recursion, ratios, value_model, request.query.baseline or 0.0, tail, estimand.lookahead
     )
 
 
-def empty_moments(spec: PredictionSpec) -> Moments:
-    shape = {"states": (spec.n_states,), "pairs": (spec.n_states, spec.n_actions), "episode": ()}[spec.cells]
-    return Moments.empty(shape, _native.moments_kind(spec.recursion, spec.cells, spec.keeps_extremes))
-
-
-def question_of(request: Request, cells: Cells, target: PolicyTable | None) -> dict[str, object]:
-    """All that must agree for two runs to be pooled, but for the environment. Files keep these names."""
-    ((name, estimator),), query, estimand, source = (
-        request.estimators.items(),
-        request.query,
-        request.estimand,
-        request.source,
-    )
+def empty_sums(request: Request, spec: PredictionSpec, source: Sampler | Log, target: PolicyTable | None) -> TableSums:
+    query, estimand, (name,), own = request.query, request.estimand, request.estimators, source.space
     on_policy = query.policy is None or (query.behavior is None and isinstance(source, Sampler))
-    tail = estimand.tail or 0.0
-    if isinstance(tail, Table):
-        is_ordered = isinstance(source, (Sampler, Log)) and (space := source.space).is_ordered
-        values = tail.under("tail", space) if is_ordered else tail.values
-        tail = _native.digest(np.ascontiguousarray(values).view(np.uint8))
-    return {
+    is_mean = on_policy and not request.estimator.needs_value_model
+    question = {  # files keep these names
         "the policy": query.policy if target is None else target.native.digest(),
         "on-policy": on_policy,
-        "estimator": "mean" if on_policy and not estimator.needs_value_model else name,
-        "tail": tail,
+        "estimator": "mean" if is_mean else name,
+        "tail": _digest(estimand.tail, request.source) if isinstance(estimand.tail, Table) else estimand.tail or 0.0,
         "gamma": estimand.gamma,
         "visits": estimand.visits,
         "reward": estimand.reward,
         "clip": query.clip,
         "baseline": query.baseline,
         "lookahead": estimand.lookahead,
-        "what the table is of": cells,
+        "what the table is of": spec.cells,
     }
+    shape = {"states": own.shape[:1], "pairs": own.shape, "episode": ()}[spec.cells]
+    moments = Moments.empty(shape, _native.moments_kind(spec.recursion, spec.cells, spec.keeps_extremes))
+    method = (f"{estimand.visits} visit, " if shape else "") + ("" if is_mean else f"{name}, ")
+    description = f"{SUBJECTS[spec.cells]} ({method}gamma = {estimand.gamma:g})"
+    space, level = Space(own.states, own.actions, own.allowed, own.layout), request.uncertainty.level
+    bounds = estimand.return_range or ((0.0,) if source.is_one_signed else ())
+    return TableSums(space, moments, 0, 0, question, description, level, estimand.return_range, bounds)
 
 
-def table_sums(
-    request: Request,
-    question: dict[str, object],
-    space: Space,
-    is_one_signed: bool,
-    moments: Moments,
-    counts: _native.Counts,
-) -> partial[TableSums]:
-    """With the fields that every source fills in alike."""
-    cells, bounds = str(question["what the table is of"]), request.estimand.return_range
-    visits = "" if cells == "episode" else f"{question['visits']} visit, "
-    estimator = "" if question["estimator"] == "mean" else f"{question['estimator']}, "
-    description = f"{SUBJECTS[cells]} ({visits}{estimator}gamma = {question['gamma']:g})"
-    fields = space, moments, counts.episodes, counts.steps, question, description, request.uncertainty.level, bounds
-    return partial(TableSums, *fields, bounds or ((0.0,) if is_one_signed else ()))
+def _digest(tail: Table, source: object) -> int:
+    values = (
+        tail.under("tail", source.space)
+        if isinstance(source, (Sampler, Log)) and source.space.is_ordered
+        else tail.values
+    )
+    return _native.digest(np.ascontiguousarray(values).view(np.uint8))

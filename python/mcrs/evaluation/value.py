@@ -1,47 +1,34 @@
 """The value of a policy, alone or beside others, and the distribution of its return."""
 
 import contextlib
-import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from mcrs import _native
 from mcrs.core.arguments import shown
 from mcrs.core.docstrings import documented
 from mcrs.core.errors import TruncatedError
 from mcrs.core.types import DEFAULT, PolicyLike, Seed, StartLike, StepLimit, TableLike
-from mcrs.engine.run import Resources, Run, draw_seed
+from mcrs.engine.run import Resources, draw_seed
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
 from mcrs.estimators.distribution import distribution
 from mcrs.estimators.intervals import Student
+from mcrs.estimators.sample import Query
 from mcrs.estimators.terms import EpisodeTerms
-from mcrs.evaluation.passes import Samples, passes_of, read_log, rereads
-from mcrs.evaluation.request import (
-    Request,
-    Source,
-    estimators_that,
-    read_estimand,
-    read_estimators,
-    read_query,
-    read_simulation,
-    read_source,
-    read_uncertainty,
-)
-from mcrs.evaluation.simulated import Rollouts, doublings
+from mcrs.evaluation import keywords
+from mcrs.evaluation.answers import answer
+from mcrs.evaluation.passes import Samples
+from mcrs.evaluation.request import Request, Source
 from mcrs.evaluation.simulated_tables import simulate_mean_return
-from mcrs.logs.log import Log
 from mcrs.results.comparison import Comparison
 from mcrs.results.distribution import Distribution
 from mcrs.results.estimate import Estimate
 
 T = TypeVar("T")
-Answer = TypeVar("Answer", Estimate, Comparison)
-MAX_KEPT_EPISODES = 500_000_000
 
 
 @documented()
@@ -105,12 +92,12 @@ def policy_value(
     (0.75, 1.5)
     """
     request = Request(
-        read_source(source),
-        {None: read_query(policy, behavior, q, v, clip, baseline, max_ratio)},
-        read_estimators([estimator]),
-        read_estimand(gamma, time_limit, reward, lookahead, tail, return_range),
-        read_simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
-        read_uncertainty(interval, confidence_level, n_resamples),
+        keywords.source(source),
+        {None: keywords.query(policy, behavior, q, v, clip, baseline, max_ratio)},
+        keywords.estimators([estimator]),
+        keywords.estimand(gamma, time_limit, reward, lookahead, tail, return_range),
+        keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        keywords.uncertainty(interval, confidence_level, n_resamples),
         Resources(threads, executor, progress),
         rng,
     )
@@ -182,29 +169,30 @@ def compare(
     """
     if not isinstance(policies, Mapping) or not policies:
         raise TypeError(f"policies must be a dict of one or more policies by name, not {shown(policies)}")
+    qs, vs = _by_policy("q", q, policies), _by_policy("v", v, policies)
     if isinstance(v, str) and len(policies) > 1:
         raise ValueError(
             "v is the mean of q under one policy, so one column cannot serve several: pass v= a dict of columns by the "
             "name of the policy"
         )
-    qs, vs = _by_policy("q", q, policies), _by_policy("v", v, policies)
+    queries = {
+        name: keywords.query(policy, behavior, qs[name], vs[name], clip, baseline, max_ratio)
+        for name, policy in policies.items()
+    }
     request = Request(
-        read_source(source),
-        {
-            name: read_query(it, behavior, qs[name], vs[name], clip, baseline, max_ratio)
-            for name, it in policies.items()
-        },
-        read_estimators(estimators),
-        read_estimand(gamma, time_limit, reward, lookahead, tail, return_range),
-        read_simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
-        read_uncertainty(interval, confidence_level, n_resamples),
+        keywords.source(source),
+        queries,
+        keywords.estimators(estimators),
+        keywords.estimand(gamma, time_limit, reward, lookahead, tail, return_range),
+        keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        keywords.uncertainty(interval, confidence_level, n_resamples),
         Resources(threads, executor, progress),
         rng,
     ).checked()
     if isinstance(request.source, Sampler) and behavior is None:
         return _compare_on_policy(request)
     with request.run() as run:
-        return _to_tolerance(request, run, _comparison)
+        return answer(request, run, partial(_comparison, request))
 
 
 @documented()
@@ -264,49 +252,42 @@ def return_distribution(
     (0.5, 3.0, 1.5)
     """
     request = Request(
-        read_source(source),
-        {None: read_query(policy, behavior, max_ratio=max_ratio)},
-        read_estimators(["wis"]),
-        read_estimand(gamma, time_limit, reward, None, tail, return_range),
-        read_simulation(episodes, None, start, first_action, exploring_starts, max_steps),
-        read_uncertainty("likelihood", confidence_level),
+        keywords.source(source),
+        {None: keywords.query(policy, behavior, None, None, None, None, max_ratio)},
+        keywords.estimators(["wis"]),
+        keywords.estimand(gamma, time_limit, reward, None, tail, return_range),
+        keywords.simulation(episodes, None, start, first_action, exploring_starts, max_steps),
+        keywords.uncertainty("likelihood", confidence_level),
         Resources(threads, executor, progress),
         rng,
     )
     with request.checked().run() as run:
-        return next(
-            _answers(request, run, lambda samples, request: distribution(samples[None], request.uncertainty.level))
-        )
+        return answer(request, run, lambda samples: distribution(samples[None], request.uncertainty.level))
 
 
 def _estimate(request: Request) -> Estimate:
     """Of one policy, by one estimator."""
-    ((name, estimator),), uncertainty = request.estimators.items(), request.uncertainty
-    is_plain = estimator.is_plain_mean and isinstance(request.source, Sampler) and request.query.behavior is None
-    if is_plain and uncertainty.is_automatic:
-        uncertainty = uncertainty._replace(method=Student())
+    source, (name,), uncertainty = request.source, request.estimators, request.uncertainty
     with request.run() as run:
-        if (
-            isinstance(request.source, Sampler)
-            and is_plain
-            and not (uncertainty.method and uncertainty.method.needs_episodes)
-        ):
-            # A simulator that cuts episodes by itself needs them all looked at, as a log does.
-            with contextlib.suppress(TruncatedError):
-                return simulate_mean_return(request.source, request, run)
-        return _to_tolerance(
-            request, run, lambda samples, _: report.estimate(samples[None], name, estimator, uncertainty)
+        if isinstance(source, Sampler) and request.query.behavior is None and request.estimator.is_plain_mean:
+            if uncertainty.is_automatic:
+                uncertainty = uncertainty._replace(method=Student())
+            if uncertainty.method is None or not uncertainty.method.needs_episodes:
+                # A simulator that cuts episodes by itself needs them all looked at, as a log does.
+                with contextlib.suppress(TruncatedError):
+                    return simulate_mean_return(source, request, run)
+        return answer(
+            request, run, lambda samples: report.estimate(samples[None], name, request.estimator, uncertainty)
         )
 
 
-def _comparison(samples: Samples, request: Request) -> Comparison:
-    estimates = {
-        (policy, name): report.estimate(sample, name, estimator, request.uncertainty)
-        for policy, sample in samples.items()
-        for name, estimator in request.estimators.items()
-    }
-    gains = {policy: report.improvement(it, request.uncertainty, len(samples)) for policy, it in samples.items()}
-    return Comparison(estimates, gains, float(next(iter(samples.values()))[EpisodeTerms].returns.mean()))
+def _comparison(request: Request, samples: Samples) -> Comparison:
+    estimates, gains = {}, {}
+    for policy, sample in samples.items():
+        for name, estimator in request.estimators.items():
+            estimates[policy, name] = report.estimate(sample, name, estimator, request.uncertainty)
+        gains[policy] = report.improvement(sample, request.uncertainty, len(samples))
+    return Comparison(estimates, gains, float(sample[EpisodeTerms].returns.mean()))
 
 
 def _compare_on_policy(request: Request) -> Comparison:
@@ -314,9 +295,9 @@ def _compare_on_policy(request: Request) -> Comparison:
     seeds, estimates = [draw_seed(request.rng) + place for place in range(len(request.queries))], {}
     for (policy, query), seed in zip(request.queries.items(), seeds, strict=True):
         for name, estimator in request.estimators.items():
-            own = query if "q" in estimator.keywords else query._replace(q=None)
+            queries: dict[Hashable, Query] = {None: query if estimator.takes_q else query._replace(q=None)}
             estimates[policy, name] = _estimate(
-                request._replace(queries={None: own}, estimators={name: estimator}, rng=seed)
+                request._replace(queries=queries, estimators={name: estimator}, rng=seed)
             )
     return Comparison(estimates, {}, None)
 
@@ -327,59 +308,3 @@ def _by_policy(role: str, given: Mapping[Hashable, T] | T, names: Collection[Has
     if set(given) != set(names):
         raise ValueError(f"as a dict, {role} needs an entry for each of the policies {list(names)}")
     return given
-
-
-def _to_tolerance(request: Request, run: Run, answer_of: Callable[[Samples, Request], Answer]) -> Answer:
-    """The first answer whose intervals all hold and are narrow enough, or else the last."""
-    for answer in _answers(request, run, answer_of):
-        if request.simulation.tolerance is None:
-            return answer
-        estimates = answer.estimates.values() if isinstance(answer, Comparison) else [answer]
-        if converged := all(_width(it) <= 2 * request.simulation.tolerance for it in estimates):
-            break
-    return replace(answer, converged=converged)
-
-
-def _width(estimate: Estimate) -> float:
-    interval = estimate.confidence_interval
-    return (
-        interval.high - interval.low if interval and not estimate.doubts and interval.high >= interval.low else math.inf
-    )
-
-
-def _answers(request: Request, run: Run, answer_of: Callable[[Samples, Request], T]) -> Iterator[T]:
-    """The one answer from a log, or from an environment one at each doubling of the episodes."""
-    if not isinstance(sampler := request.source, Sampler):
-        samples = read_log(sampler, request, run)
-        yield run.finish(lambda: answer_of(samples, request))
-        return
-    if (episodes := request.simulation.episodes or 0) > MAX_KEPT_EPISODES and request.simulation.tolerance is None:
-        raise ValueError(
-            f"this keeps a few numbers for each episode, so {episodes:,} are too many: the limit is "
-            f"{MAX_KEPT_EPISODES:,}. Only on-policy simulation with the t interval keeps none"
-        )
-    rollouts, seed, counts = Rollouts(sampler, request), draw_seed(request.rng), _native.Counts()
-    if rollouts.sets_first_action and any(it.needs_value_model for it in request.estimators.values()):
-        followers = estimators_that(lambda it: it.needs_value_model)
-        raise ValueError(f"{followers} follow the policy from the first step, so the first action cannot be set")
-    for total in doublings(sampler, request.simulation, counts, run, MAX_KEPT_EPISODES // 8):
-        counts.episodes = counts.steps = counts.chunks = 0  # each look plays all its episodes afresh
-        yield _from_played(rollouts, rollouts.parts(total, seed, counts, run), total, request, run, answer_of)
-
-
-def _from_played(
-    rollouts: Rollouts,
-    parts: Iterator[Log],
-    episodes: int,
-    request: Request,
-    run: Run,
-    answer_of: Callable[[Samples, Request], T],
-) -> T:
-    """The parts are kept only if they are to be read again."""
-    if not rereads(passes_of(request.estimators.values(), request.query)):
-        samples = rollouts.read(parts, episodes, run)
-        return run.finish(lambda: answer_of(samples, request))
-    kept: list[Log] = []
-    with run.until_interrupted():
-        kept.extend(parts)
-    return run.finish(lambda: answer_of(rollouts.read(kept, episodes, run), request), has_work=bool(kept))

@@ -88,7 +88,7 @@ def _is_one_wide(cell: object) -> bool:
 
 
 def _converted(column: Any) -> Array:
-    if isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
+    if hasattr(column, "recordmask") and isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
         filled = objects(map(plain, column.data.ravel())).reshape(column.shape)
         filled[np.ma.getmaskarray(column)] = None
         return filled

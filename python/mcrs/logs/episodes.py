@@ -122,6 +122,9 @@ class Episodes(Result):
             )
         self.log = log
         vars(self).update({name: getattr(log, name) for name in Episodes.__annotations__})
+        for column in (*vars(self).values(), *log.extra.values()):
+            if isinstance(column, np.ndarray):
+                frozen(column)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Episodes, (self.log,)

@@ -3,7 +3,6 @@
 import datetime
 import numbers
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -299,4 +298,4 @@ def read_policy_rows(frame: object, state: str, action: str, probability: str) -
     probabilities[rows, columns] = table.numbers(column)
     policy = PolicyTable.over(Space(states, actions), probabilities)
     policy.require_defined(policy.malformed)
-    return replace(policy, uniform_share=np.zeros(len(states)))
+    return policy._replace(uniform_share=np.zeros(len(states)))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -164,4 +163,4 @@ def rejoined(logs: list[Log]) -> Log | list[Log]:
     pieces, starts = pieces[order], np.flatnonzero(~continues[order])
     log, ends = whole.rows_of(pieces, whole.lengths[pieces]), np.append(starts[1:], len(pieces))
     by_episode = {name: getattr(log, name)[ends - 1] for name in BY_EPISODE}
-    return replace(log, offsets=log.offsets[np.append(0, ends)], **by_episode)
+    return log._replace(offsets=log.offsets[np.append(0, ends)], **by_episode)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from mcrs.core.arguments import frozen, shown, table_size
 from mcrs.core.labels import Labels, hashes, places, plain
 from mcrs.core.layout import Layout
 from mcrs.core.origin import Fingerprints, Provenance
+from mcrs.core.record import Record
 from mcrs.core.types import Array, Codes, Flags, Floats, Ints
 from mcrs.engine.records import LogSpec
 from mcrs.logs.space import LogSpace
@@ -66,8 +66,7 @@ class Propensities(NamedTuple):
         return bool((self.greatest * self.greatest_inverse).max() <= 1 + 1e-12)
 
 
-@dataclass(frozen=True, eq=False)
-class Log:
+class Log(Record):
     """`Episodes` describes the columns. They have been checked, and nothing else refers to them."""
 
     offsets: Ints
@@ -80,7 +79,7 @@ class Log:
     state: Codes | None = None
     action: Codes | None = None
     behavior_prob: Floats | None = None
-    extra: Mapping[str, Floats] = field(default_factory=dict)
+    extra: Mapping[str, Floats] = {}  # never changed
     allowed: Flags | None = None
     time_limit: int | None = None
     is_ordered: bool = False
@@ -88,23 +87,18 @@ class Log:
     lineage: Provenance | None = None
     """For a selection, its places in the original log."""
     reading: Reading | None = None
-    _: KW_ONLY  # the rest is neither saved nor pickled
+    # The rest is neither saved nor pickled
     parent: Log | None = None
     """The log that this one is `changed` from. It keeps what is worked out from the columns that they share."""
-    family: object = field(default_factory=object)
-    """The same object for a log and all the selections from it."""
+    whole_family: object = None
     whole_sizes: tuple[int, ...] | None = None
     whole_live: Flags | None = None
     whole_offered: Flags | None = None
-    """What is known of the whole log that this is a part of: its episodes and steps, its states and its actions."""
-
-    def __post_init__(self) -> None:
-        for column in (*vars(self).values(), *self.extra.values()):
-            if isinstance(column, np.ndarray):
-                frozen(column)
+    """What is known of the whole log that this is a part of: its `family`, its episodes and steps, its states and
+    its actions."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Log, tuple(getattr(self, it.name) for it in fields(self) if not it.kw_only)
+        return Log, tuple(getattr(self, name) for name in self._fields[: self._fields.index("parent")])
 
     def __len__(self) -> int:
         return len(self.truncated)
@@ -170,10 +164,9 @@ class Log:
 
     # Other logs of the same episodes.
 
-    def changed(self, **changes: Any) -> Log:
+    def changed(self, **changes: object) -> Log:
         """With other rewards, extra columns or more labels."""
-        changes = {"whole_live": None, "whole_offered": None, **changes}
-        return replace(self, **changes, parent=self)
+        return self._replace(**{"whole_live": None, "whole_offered": None, "parent": self} | changes)
 
     def rewarded(self, name: str | None) -> Log:
         """With the `extra` column of this name as the reward."""
@@ -198,17 +191,16 @@ class Log:
         log = Log(
             *columns, states, actions, state, action, self.behavior_prob, self.extra, whole_sizes=self.whole_sizes
         )
-        return replace(log, time_limit=self.time_limit, is_ordered=self.is_ordered)
+        return log._replace(time_limit=self.time_limit, is_ordered=self.is_ordered)
 
     # Logs of some of the episodes.
 
     def selection(self, chosen: Ints, lengths: Ints) -> Log:
         """The first `lengths` steps of the `chosen` episodes, which remember the log that they came from."""
-        return replace(
-            self.rows_of(chosen, lengths),
+        return self.rows_of(chosen, lengths)._replace(
             lineage=Provenance(self.digest, self.places[chosen]),
             reading=self.reading and self.reading.of(chosen),
-            family=self.family,
+            whole_family=self.family,
             whole_sizes=self.whole_sizes,
             whole_offered=self.offered,
         )
@@ -216,10 +208,10 @@ class Log:
     def rows_of(self, chosen: Ints, lengths: Ints) -> Log:
         offsets = np.concatenate([[0], lengths.cumsum()])
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], lengths)
-        is_cut, last_state = lengths < self.lengths[chosen], self.last_state[chosen]
-        last_state[is_cut] = -1 if self.state is None else self.state[(self.offsets[chosen] + lengths)[is_cut]]
-        log = self._taken(offsets, rows, chosen)
-        return replace(log, truncated=log.truncated | is_cut, last_state=last_state)
+        log, is_cut = self._taken(offsets, rows, chosen), lengths < self.lengths[chosen]
+        log.truncated[is_cut] = True
+        log.last_state[is_cut] = -1 if self.state is None else self.state[(self.offsets[chosen] + lengths)[is_cut]]
+        return log
 
     def head(self, episodes: int) -> Log:
         """The first few episodes, which share this log's memory."""
@@ -297,6 +289,11 @@ class Log:
         return bool(self.reward.min() >= 0 or self.reward.max() <= 0)
 
     # Which episodes these are.
+
+    @cached_property
+    def family(self) -> object:
+        """The same object for a log and all the selections from it."""
+        return self.whole_family or (self.parent.family if self.parent else object())
 
     @property
     def places(self) -> Ints:

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,8 +45,7 @@ def read_minari(source: object, behavior_prob: object) -> Log:
         columns["behavior_prob"] = np.concatenate([_info(episode, behavior_prob) for episode in episodes])
     elif isinstance(behavior_prob, numbers.Real):
         columns["behavior_prob"] = np.full(len(columns["reward"]), number("behavior_prob", behavior_prob))
-    log = replace(
-        read_episodes(columns, Roles()),
+    log = read_episodes(columns, Roles())._replace(
         reading=None,
         state=np.concatenate([codes[:-1] for codes in visited]),
         action=np.concatenate([_codes(episode.actions, actions, episode.id) for episode in episodes]),
@@ -59,7 +57,7 @@ def read_minari(source: object, behavior_prob: object) -> Log:
     if behavior_prob is None or "behavior_prob" in columns:
         return log
     wider, behavior = logged_behavior(log, behavior_prob)
-    return replace(log, behavior_prob=behavior.probabilities.ravel()[wider.pairs])
+    return log._replace(behavior_prob=behavior.probabilities.ravel()[wider.pairs])
 
 
 def _by_step(values: object) -> list[Hashable]:

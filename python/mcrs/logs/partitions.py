@@ -136,7 +136,7 @@ class Partitions:
     def propensities(self, part: Log) -> Propensities:
         if not isinstance(self._source, list):
             return part.propensities
-        return Propensities(*np.moveaxis(_under(self._propensities, part), -1, 0))
+        return Propensities(*_under(self._propensities, part).transpose(2, 0, 1))
 
     @cached_property
     def _pair_counts(self) -> Table:

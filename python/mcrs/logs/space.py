@@ -1,6 +1,5 @@
 """A log's states and actions, and whether an array that meets them is by state or by row."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +14,7 @@ BY_ROW_ADVICE = (
 )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LogSpace(Space):
+class LogSpace(Space, kw_only=True):
     state: Codes
     """Of each row."""
     sizes: tuple[int, ...]

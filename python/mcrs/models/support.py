@@ -39,7 +39,7 @@ def find_gaps(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
     is_estimated = behavior is not None and behavior.origin.is_estimated
     masses, by_state = np.zeros((2, 0, 0)), np.zeros((2, len(log.states)))
     if weighted.target is not None:
-        masses = weighted.target.probabilities * np.stack(_missing_pairs(weighted, whole))
+        masses = weighted.target.probabilities * np.array(_missing_pairs(weighted, whole))
         by_state = masses @ np.ones(len(log.actions))
         by_state[0] += weighted.undefined
         by_state[by_state <= ROUNDING] = 0
@@ -112,13 +112,13 @@ def pair_probabilities(weighted: WeightedLog) -> Table | None:
     logged = log.propensities if behavior is None else Propensities.of(log.pair_counts, behavior.probabilities)
     wanted = np.zeros(logged.rows.shape) if target is None else target.probabilities * log.live[:, None]
     wanted[weighted.deferred] = logged.greatest[weighted.deferred]
-    return Table(np.moveaxis(np.stack([*logged, wanted]), 0, -1), [log.states, log.actions])
+    return Table(np.array([*logged, wanted]).transpose(1, 2, 0), [log.states, log.actions])
 
 
 def contradiction(pairs: Table) -> str | None:
     """Over the rows that took an action, Σ 1/b is expected to be at most the rows that might have."""
-    logged, (states, actions) = Propensities(*np.moveaxis(pairs.values, -1, 0)[:-1]), pairs.labels
-    by_pair = np.stack([logged.rows, logged.inverses, logged.squared_inverses])
+    logged, (states, actions) = Propensities(*pairs.values.transpose(2, 0, 1)[:-1]), pairs.labels
+    by_pair = np.array([logged.rows, logged.inverses, logged.squared_inverses])
     for rows, sums, squares in (by_pair, by_pair.sum(axis=1, keepdims=True)):
         visits = rows.sum(axis=1, keepdims=True)
         with np.errstate(invalid="ignore"):
@@ -146,7 +146,7 @@ def contradiction(pairs: Table) -> str | None:
 def ratio_bound(pairs: Table) -> float:
     """The largest ratio that any action can have, if the behaviour policy depends on the state alone. The actions
     that it is not known to take in a state then count as one, with the probability that is left over."""
-    *fields, target = np.moveaxis(pairs.values, -1, 0)
+    *fields, target = pairs.values.transpose(2, 0, 1)
     if not (logged := Propensities(*fields)).depend_on_pair_alone:
         return math.inf
     is_live = logged.rows.any(axis=1)

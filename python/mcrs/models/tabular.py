@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.core.policy_table import PolicyTable
+from mcrs.core.record import Record
 from mcrs.core.types import Flags, Floats
 from mcrs.engine.records import Outcomes, Sensitivities
 from mcrs.logs.log import Log
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 MAX_TIMED_VALUES = 200_000_000
 
 
-@dataclass(frozen=True)
-class Tallies:
+class Tallies(Record):
     """Counts and sums by pair, which add up over the parts of a log."""
 
     visits: Floats
@@ -47,7 +46,7 @@ class Tallies:
     @staticmethod
     def merge(tallies: Iterable[Tallies]) -> Tallies:
         def added(left: Tallies, right: Tallies) -> Tallies:
-            return Tallies(*(getattr(left, it.name) + getattr(right, it.name) for it in fields(Tallies)))
+            return Tallies(*(getattr(left, name) + getattr(right, name) for name in Tallies._fields))
 
         return functools.reduce(added, tallies)
 

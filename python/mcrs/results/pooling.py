@@ -1,7 +1,6 @@
 """Merges the sums of runs, or of a log's parts, by label."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -57,8 +56,7 @@ def merge_sums(runs: Sequence[TableSums]) -> TableSums:
         target = Table(np.where(raised.any(axis=1, keepdims=True), raised.clip(1) - 1, np.nan), allowed.labels)
     exact = [it.exact for it in runs if it.exact is not None]
     models = [it.model for it in runs if it.model is not None]
-    return replace(
-        first,
+    return first._replace(
         space=Space(allowed.labels[0], allowed.labels[1], allowed.values > 0, first.space.layout),
         moments=Moments(moments, first.moments.kind),
         episodes=sum(it.episodes for it in runs),
@@ -87,7 +85,7 @@ def in_label_order(total: TableSums, first: Space) -> TableSums:
     if (target := total.target) is not None:
         by_action = rearranged(target.values, [wanted[0], target.labels[1]], wanted, 0.0)
         by_action[np.isnan(target.values).all(axis=1)] = np.nan
-        total = replace(total, target=Table(rearranged(by_action, target.labels[:1], wanted, np.nan), wanted))
+        total = total._replace(target=Table(rearranged(by_action, target.labels[:1], wanted, np.nan), wanted))
     return total
 
 
@@ -105,7 +103,7 @@ def _under(sums: TableSums, space: Space) -> TableSums:
         return np.ascontiguousarray(rearranged(cells, sums.labels, [space.states, space.actions], 0.0))
 
     lost = sums.lost and sums.lost._replace(sums=moved(sums.lost.sums))
-    return replace(sums, space=space, moments=Moments(moved(sums.moments.sums), sums.moments.kind), lost=lost)
+    return sums._replace(space=space, moments=Moments(moved(sums.moments.sums), sums.moments.kind), lost=lost)
 
 
 def _mask(space: Space) -> Flags:

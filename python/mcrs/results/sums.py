@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcrs.core.arguments import frozen
 from mcrs.core.labels import Labels
 from mcrs.core.origin import GIVEN, Origin, Provenance
+from mcrs.core.record import Record
 from mcrs.core.space import Space
 from mcrs.core.table import Table
 from mcrs.core.types import Flags, Floats, Index
@@ -26,15 +24,14 @@ class LostWeight(NamedTuple):
     example: str
 
 
-@dataclass(eq=False)
-class TableSums:
-    """Never changed once it is made. The return of whole episodes is a table of one cell."""
+class TableSums(Record):
+    """The return of whole episodes is a table of one cell."""
 
     space: Space
     moments: Moments
     episodes: int
     steps: int
-    question: Mapping[str, Any]
+    question: dict[str, Any]
     """All that must agree for two runs to be pooled."""
     description: str
     confidence_level: float
@@ -65,7 +62,7 @@ class TableSums:
     @cached_property
     def standard_error(self) -> Floats:
         errors = self.moments.summary.standard_error
-        return errors if self.exact is None else frozen(np.where(self.exact, 0.0, errors))
+        return errors if self.exact is None else np.where(self.exact, 0.0, errors)
 
     def verdicts(self, entries: Index = ...) -> tuple[Flags, Flags]:
         """Which entries are reliable, and which have an interval that holds."""

@@ -74,7 +74,9 @@ class Values(HasTable, Result):
         """The values as the rest of mcrs handles them. Its fields may change in any release."""
         sums = self.sums
         origin = Origin(learned_from=sums.logs) | Origin(learned_from=sums.inputs.learned_from)
-        return Table(sums.moments.summary.value, sums.labels, origin, sums.question["gamma"], sums.space, self.count)
+        return Table(
+            frozen(sums.moments.summary.value), sums.labels, origin, sums.question["gamma"], sums.space, self.count
+        )
 
     @property
     def value(self) -> Floats:
@@ -84,7 +86,7 @@ class Values(HasTable, Result):
     @property
     def standard_error(self) -> Floats:
         """Each entry's standard error: NaN if its returns show no spread, or 0 if it is known to be exact."""
-        return self.sums.standard_error
+        return frozen(self.sums.standard_error)
 
     @cached_property
     def count(self) -> Ints:
@@ -94,7 +96,7 @@ class Values(HasTable, Result):
     @property
     def effective_sample_size(self) -> Floats:
         """(ΣW)² / ΣW² over episodes, where W is the weight that an episode gives the entry."""
-        return self.sums.moments.summary.effective_sample_size
+        return frozen(self.sums.moments.summary.effective_sample_size)
 
     @cached_property
     def confidence_interval(self) -> Interval:

@@ -1,7 +1,6 @@
 """What each class keeps in a file, under the names that the file gives it. Changing any of it needs a new version."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -69,7 +68,7 @@ def _mdp(fields: Fields) -> MDP:
 
 def _policy(fields: Fields) -> Policy:
     table = read_probabilities(*_taken(fields, "table states actions allowed").values())
-    return Policy(replace(table, space=replace(table.space, layout=fields.pop("layout")), **fields))
+    return Policy(table._replace(space=table.space._replace(layout=fields.pop("layout")), **fields))
 
 
 def _episodes(fields: Fields) -> Episodes:

@@ -1,0 +1,24 @@
+"""Frozen records that can have subclasses and cached properties."""
+
+from typing import ClassVar, Self, dataclass_transform
+
+
+@dataclass_transform(eq_default=False)
+class Record:
+    """Like a frozen dataclass, which would take a millisecond to define, and several times as long to copy."""
+
+    _fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        cls._fields = (*cls._fields, *cls.__annotations__)
+
+    def __init__(self, *values: object, **named: object) -> None:
+        vars(self).update(zip(self._fields, values, strict=False), **named)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen")
+
+    def _replace(self, **changes: object) -> Self:
+        """What has been cached stays behind."""
+        own = vars(self)
+        return type(self)(**{name: own[name] for name in self._fields if name in own} | changes)

@@ -1,0 +1,97 @@
+"""From keywords to the small typed records of a `Request`. Each is checked here, and each name becomes an object."""
+
+import numbers
+from collections.abc import Hashable, Mapping
+
+from mcrs.core.arguments import as_list, choice, floats, number, step_limit, whole
+from mcrs.core.estimand import Estimand
+from mcrs.core.reading import read_policy, read_table
+from mcrs.core.table import Table
+from mcrs.core.types import DEFAULT, StartLike, StepLimit
+from mcrs.environments.environment import Environment
+from mcrs.environments.sampler import Sampler
+from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.intervals import Uncertainty
+from mcrs.estimators.registry import ESTIMATORS, INTERVALS
+from mcrs.estimators.sample import Query
+from mcrs.evaluation.request import TABLE_OR_COLUMNS, Simulation
+from mcrs.logs.partitions import Parts, as_parts
+
+
+def source(given: object) -> Sampler | Parts:
+    return given.sampler if isinstance(given, Environment) else as_parts(given)
+
+
+def query(
+    policy: object, behavior: object, q: object, v: str | None, clip: object, baseline: object, max_ratio: object
+) -> Query:
+    if isinstance(q, Mapping):
+        raise ValueError(TABLE_OR_COLUMNS)
+    behavior = None if behavior is None else read_policy(behavior, "behavior")
+    table = q if q is None or isinstance(q, str) else read_table("q", q, 2)
+    cap = None if clip is None else number("clip", clip, 0, ends="()")
+    typical = None if baseline is None else number("baseline", baseline, -1e100, 1e100)
+    return Query(
+        policy, behavior, table, v, cap, typical, None if max_ratio is None else number("max_ratio", max_ratio, 1)
+    )
+
+
+def estimators(names: object, known: Mapping[str, Estimator] = ESTIMATORS) -> dict[str, Estimator]:
+    if not (chosen := as_list(names)):
+        raise ValueError("estimators is empty")
+    return {name: known[name] for name in (choice("estimator", it, known) for it in chosen)}
+
+
+def estimand(
+    gamma: float,
+    time_limit: StepLimit,
+    reward: str | None,
+    lookahead: object,
+    tail: object,
+    bounds: object,
+    visits: str = "first",
+) -> Estimand:
+    gamma, steps = number("gamma", gamma, 0, 1), step_limit("lookahead", lookahead)
+    if steps is not None and tail is None:
+        raise ValueError("lookahead needs tail=, the state values to end each return with")
+    limit = DEFAULT if time_limit is DEFAULT else step_limit("time_limit", time_limit)
+    visits = choice("visits", visits, ("first", "every"))
+    return Estimand(gamma, limit, reward, steps, _tail(tail, gamma), _return_range(bounds), visits)
+
+
+def _tail(tail: object, gamma: float) -> Table | float | None:
+    if tail is None or isinstance(tail, numbers.Real):
+        return None if tail is None else number("tail", tail)
+    if (table := read_table("tail", tail, 1)).gamma not in (None, gamma):
+        raise ValueError(f"tail holds values under the discount gamma={table.gamma:g}, but this call has {gamma=:g}")
+    return table
+
+
+def _return_range(given: object) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    low, high = (number("return_range", end) for end in floats("return_range", given, (2,)).tolist())
+    if not low < high:
+        raise ValueError(f"return_range must be (low, high) with low < high, not {given}")
+    return low, high
+
+
+def simulation(
+    episodes: object, tolerance: object, start: StartLike, first_action: Hashable, explores: bool, max_steps: StepLimit
+) -> Simulation:
+    count = None if episodes is None else whole("episodes", episodes)
+    width = None if tolerance is None else number("tolerance", tolerance, 0, ends="()")
+    return Simulation(count, width, start, first_action, explores, max_steps)
+
+
+def uncertainty(interval: str | None, confidence_level: float, n_resamples: int = 1000) -> Uncertainty:
+    """Here "auto" is the likelihood interval. `policy_value` knows where the t interval will do."""
+    level = number("confidence_level", confidence_level, 0, 1, ends="()")
+    n_resamples = whole("n_resamples", n_resamples, high=10**8)
+    if interval is None and level != 0.95:
+        raise ValueError("confidence_level makes no sense with interval=None")
+    name = None if interval is None else choice("interval", interval, ("auto", *INTERVALS))
+    method = None if name is None else INTERVALS["likelihood" if name == "auto" else name]
+    if n_resamples != 1000 and not (method and method.needs_resamples):
+        raise ValueError("n_resamples makes no sense without interval='bootstrap'")
+    return Uncertainty(method, level, n_resamples, is_automatic=name == "auto")

@@ -96,10 +96,8 @@ def iterate_policy(sampler: Sampler, spec: ControlSpec, state: LearnerState, epi
     play = sampler.play(sampler.uniform, spec.start, spec.max_steps)
     task = partial(_native.learn, play, _learning_spec(spec, state, spec.batch))
     for before in range(0, episodes, spec.batch):
-        evaluation, moments = (
-            state.afresh(),
-            Moments.empty(state.q.shape, "weighted" if spec.visits == "every" else "visit"),
-        )
+        evaluation = state.afresh()
+        moments = Moments.empty(state.q.shape, "weighted" if spec.visits == "every" else "visit")
         # With nothing to go on, the uniform policy tells far more than an arbitrary deterministic one.
         epsilon, caution = (0.0, CLEAR_GAIN) if state.has_policy else (1.0, 0.0)
         size = min(spec.batch, episodes - before)
@@ -151,12 +149,10 @@ def _gains_on_log(
 
 def _adopt(state: LearnerState, evaluation: LearnerState, best: Ints, changes: Flags) -> bool:
     """Takes the `best` actions where they are `changes`. Says whether there were any."""
-    state.weights[evaluation.tried] = evaluation.weights[evaluation.tried]
-    place, seen = (
-        min(len(state.stretches.episodes), len(state.history) - 1),
-        Stretches.of(evaluation.history.sum(axis=0)),
-    )
-    for column, more in zip(Stretches.of(state.history), seen._replace(changes=changes.sum()), strict=True):
-        column[place] += more
+    np.copyto(state.weights, evaluation.weights, where=evaluation.tried[..., None])
+    played = int(np.count_nonzero(Stretches.of(state.history).episodes))
+    stretch = evaluation.history.sum(axis=0, keepdims=True)
+    Stretches.of(stretch).changes[0] = np.count_nonzero(changes)
+    state.history[min(played, len(state.history) - 1)] += stretch[0]
     state.greedy[changes], state.has_policy = best[changes], True
     return bool(changes.any())

@@ -36,7 +36,6 @@ from mcrs.environments.sampler import Sampler
 from mcrs.environments.starts import start_by
 from mcrs.logs.episodes import Episodes
 from mcrs.logs.horizon import require_last_states
-from mcrs.logs.log import Log
 from mcrs.logs.matching import logged_behavior, policy_on
 from mcrs.logs.partitions import Partitions, as_parts
 from mcrs.results.values import Values
@@ -197,20 +196,13 @@ def off_policy(
         spec = _read_spec(source, "off_policy", gamma, visits, start, max_steps, rng, batch, recency, epsilon, behavior)
         return _play(source, spec, episodes, initial, Resources(threads, executor, progress))
 
-    logs, for_environments = as_parts(source), {"episodes": episodes, "epsilon": epsilon, "start": start}
-    for_environments |= {"max_steps": max_steps, "batch": batch, "recency": recency, "executor": executor}
-    for name, given in for_environments.items():
+    logs = as_parts(source)
+    unused = {"episodes": episodes, "epsilon": epsilon, "start": start, "max_steps": max_steps, "batch": batch}
+    for name, given in (unused | {"recency": recency, "executor": executor}).items():
         if given is not None and given is not DEFAULT:
             raise ValueError(f"{name} makes no sense on a log, whose episodes are already there")
-    spec = ControlSpec(
-        "off_policy",
-        number("gamma", gamma, 0, 1),
-        _visits(visits),
-        None,
-        None,
-        draw_seed(0 if rng is None else rng),
-        1.0,
-    )
+    gamma, seed = number("gamma", gamma, 0, 1), draw_seed(0 if rng is None else rng)
+    spec = ControlSpec("off_policy", gamma, _visits(visits), start=None, max_steps=None, seed=seed, epsilon=1.0)
     return _sweep(Partitions(logs, trace=True), spec, behavior, initial, Resources(threads, None, progress))
 
 
@@ -305,16 +297,16 @@ def _play(env: Environment, spec: ControlSpec, episodes: int, initial: Initial, 
 
 
 def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Initial, resources: Resources) -> Control:
-    def checked(log: Log) -> Log:
-        require_last_states(log)
-        if behavior is not None:
-            return logged_behavior(log, behavior)[0]
-        log.probabilities()
-        return log
-
     parts.require_rereading("control")
-    labelled = parts.unify(checked)
-    space, table = labelled.space, None if behavior is None else policy_on(labelled, behavior, "behavior")
+    for log in parts:
+        require_last_states(log.tabular())
+        if behavior is None:
+            log.probabilities()
+        else:
+            logged_behavior(log, behavior)
+    labelled = parts.unify([] if behavior is None else [behavior])
+    space = labelled.space
+    table = None if behavior is None else policy_on(labelled, behavior, "behavior")
     if table is not None and not table.origin.is_estimated:
         PolicyTable.uniform(space).require_support(table, space.live)
     counts = np.asarray(sum(log.pair_counts for log in parts))

@@ -115,9 +115,8 @@ class Control(Result):
         """The soft policy last played (greedy with exploring starts); `None` for a log with only probabilities."""
         if isinstance(played := self.checkpoint.behavior, Policy | None):
             return played
-        return Policy(PolicyTable.choosing(self.policy.table.space, self._state.greedy, self.policy.origin)).soften(
-            played
-        )
+        greedy = PolicyTable.choosing(self.policy.table.space, self._state.greedy, self.policy.origin)
+        return Policy(greedy).soften(played)
 
     @property
     def _state(self) -> LearnerState:
@@ -272,9 +271,9 @@ class Control(Result):
         return choice_columns(self.policy, states[rows(len(states))], self.q, "q")
 
     def _notes(self) -> list[str]:
-        notes = (
-            [f"{self.share_used:.1%} of the steps were used."] if self.checkpoint.spec.method == "off_policy" else []
-        )
+        notes = []
+        if self.checkpoint.spec.method == "off_policy":
+            notes.append(f"{self.share_used:.1%} of the steps were used.")
         if self.settled is False:
             notes.append("The sweeps did not settle: the log cannot tell some actions apart.")
         return notes
@@ -289,9 +288,8 @@ def learn(env: Environment, spec: ControlSpec, state: LearnerState, episodes: in
             actions = ending_in_simulator(env, spec, state, actions)
         epsilon = spec.epsilon(state.counts.episodes) if callable(spec.epsilon) else spec.epsilon
         behavior = Policy(spec.behavior) if spec.behavior else number("epsilon", epsilon or 0.0, 0, 1)
-        return Control(
-            Policy(PolicyTable.choosing(env.space, actions, origin)), None, Checkpoint(spec, state, env, behavior)
-        )
+        policy = Policy(PolicyTable.choosing(env.space, actions, origin))
+        return Control(policy, None, Checkpoint(spec, state, env, behavior))
 
     run.offset, run.total = -state.counts.episodes, episodes
     loop = iterate_policy if spec.method == "policy_iteration" else learn_in_batches

@@ -67,7 +67,8 @@ class DoublyRobust(Estimator):
 class WeightedDoublyRobust(DoublyRobust):
     """mean v(S₀) + Σ_t γᵗ (Σ W_t δ_t / Σ W_t) (Thomas and Brunskill, 2016)."""
 
-    passes, recursion, normalised_signal = (ResidualInfluence,), None, "residual"
+    passes = (ResidualInfluence,)
+    recursion, normalised_signal = None, "residual"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return partly_weighted(sample[EpisodeTerms], MAX_STEPS, sample[ResidualInfluence].values)

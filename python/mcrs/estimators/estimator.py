@@ -50,7 +50,7 @@ class Estimator(abc.ABC):
     is_plain_mean = False
     """Whether it is the mean return when every ratio is 1, so that a simulation need keep no episodes."""
     recursion: Recursion | None = None
-    """The engine's, if it serves value tables too."""
+    """The engine's, if it serves value tables too. A subclass with another formula must set it back to `None`."""
     normalised_signal: Signal | None = None
     """What it normalises step by step, if anything. The bootstrap then does so in each resample."""
 

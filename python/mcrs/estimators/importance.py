@@ -41,7 +41,8 @@ def _ordinary(weights: EpisodeWeights, returns: Floats, baseline: float | None) 
 class Ordinary(Estimator):
     """b + mean W (G − b)."""
 
-    takes_baseline, is_plain_mean, recursion = True, True, "is"
+    takes_baseline = is_plain_mean = True
+    recursion = "is"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return _ordinary(sample[EpisodeTerms].weights, sample[EpisodeTerms].returns, sample.query.baseline)
@@ -60,7 +61,8 @@ class Weighted(Estimator):
 class PerDecision(Estimator):
     """mean [Σ γᵗ W_t R_{t+1} + b (1 − W)] (Precup, Sutton and Singh, 2000)."""
 
-    takes_baseline, is_plain_mean, recursion = True, True, "per decision"
+    takes_baseline = is_plain_mean = True
+    recursion = "per decision"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms, baseline = sample[EpisodeTerms], sample.query.baseline
@@ -72,7 +74,9 @@ class PerDecision(Estimator):
 class DiscountAware(Estimator):
     """b + mean W̃ (G̃ − b) (Sutton and Barto, section 5.8)."""
 
-    passes, takes_baseline, is_plain_mean, recursion = (DiscountAwareTerms,), True, True, "dais"
+    passes = (DiscountAwareTerms,)
+    takes_baseline = is_plain_mean = True
+    recursion = "dais"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return _ordinary(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values, sample.query.baseline)
@@ -81,7 +85,8 @@ class DiscountAware(Estimator):
 class WeightedDiscountAware(Estimator):
     """Σ W̃ G̃ / Σ W̃."""
 
-    passes, is_plain_mean, recursion = (DiscountAwareTerms,), True, "wdais"
+    passes = (DiscountAwareTerms,)
+    is_plain_mean, recursion = True, "wdais"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return weighted_mean_of(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values)
@@ -90,7 +95,8 @@ class WeightedDiscountAware(Estimator):
 class WeightedPerDecision(Estimator):
     """Σ_t γᵗ (Σ W_t R_{t+1} / Σ W_t), where an episode that has ended keeps its last weight."""
 
-    passes, is_plain_mean, normalised_signal = (RewardInfluence,), True, "reward"
+    passes = (RewardInfluence,)
+    is_plain_mean, normalised_signal = True, "reward"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return PointEstimate(float(sample[EpisodeTerms].by_step.reward.sum()), sample[RewardInfluence].values)

@@ -95,8 +95,13 @@ class Bootstrap(IntervalMethod):
 def likelihood_interval(sample: Sample, level: float) -> Interval:
     interval = evidence(sample).interval("likelihood", level, weight_bound(sample))
     if math.isfinite(interval.low) and sample.estimand.return_range is None:
-        return _widened(interval, basis_of(mean_return(sample), sample), level)
+        return _widened(interval, basis_of_returns(sample), level)
     return interval
+
+
+@once
+def basis_of_returns(sample: Sample) -> Basis:
+    return basis_of(mean_return(sample), sample)
 
 
 def weight_bound(sample: Sample) -> float:
@@ -109,7 +114,7 @@ def basis_of(point: PointEstimate, sample: Sample, *, paired: bool = False) -> B
     episodes, size, (least, most) = len(seen.returns), seen.weights.effective_sample_size, seen.seen_range
     centre = (least + most) / 2 if math.isnan(returns.value) else returns.value
     scale = min(math.sqrt(max(episodes / size - 1, 0)), 1) if paired and size else 1
-    room_below, room_above = room(centre, seen.return_range, sample.model)
+    room_below, room_above = room(centre, seen.return_range, sample.known)
 
     # Its weight is chance, so an influential episode counts as it would with a typical one.
     pulls = [0.0, 0.0]
@@ -118,7 +123,7 @@ def basis_of(point: PointEstimate, sample: Sample, *, paired: bool = False) -> B
             if influence := float(point.deviations[episode]):
                 typical = scale * abs(float(seen.returns[episode]) - centre) / size
                 pulls[influence > 0] = max(pulls[influence > 0], typical / own.standard_error)
-    variance = math.nan if sample.model is None or sample.model.variance is None else float(sample.model.variance)
+    variance = math.nan if sample.known is None or sample.known.variance is None else float(sample.known.variance)
     basis = Basis(
         point.value,
         own.standard_error,

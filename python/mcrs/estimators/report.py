@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from mcrs.estimators.estimator import Estimator, PointEstimate, evidence, mean_of
+from mcrs.estimators.estimator import Estimator, PointEstimate, evidence, mean_of, mean_return
 from mcrs.estimators.importance import Weighted
-from mcrs.estimators.intervals import Uncertainty, basis_of, likelihood_interval
+from mcrs.estimators.intervals import Uncertainty, basis_of, basis_of_returns, likelihood_interval
 from mcrs.estimators.sample import Sample
 from mcrs.estimators.support import assumptions, doubts
 from mcrs.estimators.terms import EpisodeTerms
@@ -25,7 +25,8 @@ def point_and_interval(
 
 
 def estimate(sample: Sample, name: str, estimator: Estimator, uncertainty: Uncertainty) -> Estimate:
-    (point, interval), reasons = point_and_interval(sample, name, estimator, uncertainty), []
+    point, interval = point_and_interval(sample, name, estimator, uncertainty)
+    reasons = []
     if uncertainty.method is not None:
         low, high = likelihood_interval(sample, uncertainty.level)
         if not low <= point.value <= high and not math.isnan(point.value):
@@ -35,10 +36,13 @@ def estimate(sample: Sample, name: str, estimator: Estimator, uncertainty: Uncer
     if sample.query.clip is not None and not np.array_equal(mantissas, evidence(sample).weights.mantissas):
         reasons.append("clip has lowered some weights, and the standard error leaves out the bias of that")
     is_robust = uncertainty.method is not None and uncertainty.method.allows_for_weights
-    found = verdict_on(sample, basis_of(point, sample), is_robust).adding(*reasons, undermine_interval=not is_robust)
+    basis = basis_of_returns(sample) if point is mean_return(sample) else basis_of(point, sample)
+    found = verdict_on(sample, basis, is_robust).adding(*reasons, undermine_interval=not is_robust)
     subject = "Value of the policy that made the log" if sample.query.policy is None else "Policy value"
-    description = f"{subject} ({name}, gamma = {sample.estimand.gamma:g})"
-    return _estimate(sample, estimator, point, interval, found, uncertainty.level, description)
+    diagnostics = estimator.diagnosed(sample, _diagnostics(sample, point))
+    details = uncertainty.level, f"{subject} ({name}, gamma = {sample.estimand.gamma:g})", sample.time_limit
+    numbers = point.value, point.spread.standard_error, interval, len(mantissas), diagnostics
+    return Estimate(*numbers, found.reasons, *details, assumptions(sample) + estimator.assumptions, doubts=found.doubts)
 
 
 def improvement(sample: Sample, uncertainty: Uncertainty, candidates: int) -> Estimate:
@@ -49,7 +53,9 @@ def improvement(sample: Sample, uncertainty: Uncertainty, candidates: int) -> Es
     interval = None if method is None else method.improvement(gain, sample, 1 - (1 - uncertainty.level) / candidates)
     found = verdict_on(sample, basis_of(gain, sample, paired=True))
     description = f"Improvement on the policy that made the log (wis, gamma = {sample.estimand.gamma:g})"
-    return _estimate(sample, Weighted(), gain, interval, found, uncertainty.level, description)
+    numbers = gain.value, gain.spread.standard_error, interval, len(differences), _diagnostics(sample, gain)
+    details = uncertainty.level, description, sample.time_limit
+    return Estimate(*numbers, found.reasons, *details, assumptions(sample), doubts=found.doubts)
 
 
 def verdict_on(sample: Sample, basis: Basis, allows_for_weights: bool = True) -> Verdict:
@@ -57,35 +63,9 @@ def verdict_on(sample: Sample, basis: Basis, allows_for_weights: bool = True) ->
     return found.adding(*doubts(sample, sample.horizon.is_finished_by_tail), undermine_interval=True)
 
 
-def _estimate(
-    sample: Sample,
-    estimator: Estimator,
-    point: PointEstimate,
-    interval: Interval | None,
-    found: Verdict,
-    level: float,
-    title: str,
-) -> Estimate:
+def _diagnostics(sample: Sample, point: PointEstimate) -> Diagnostics:
     terms, weights = sample[EpisodeTerms], evidence(sample).weights
-    diagnostics = Diagnostics(
-        weights.effective_sample_size,
-        *weights.mean,
-        weights.pareto_k,
-        point.spread.support,
-        terms.by_step.effective_sample_size,
-        {terms.id_of(it): float(point.deviations[it] * point.unit) for it in point.spread.influential},
-        weights.largest[: -LARGEST_KEPT - 1 : -1] / (weights.total or 1),
-    )
-    return Estimate(
-        point.value,
-        point.spread.standard_error,
-        interval,
-        len(terms.returns),
-        estimator.diagnosed(sample, diagnostics),
-        found.reasons,
-        level,
-        title,
-        sample.time_limit,
-        assumptions(sample) + estimator.assumptions,
-        doubts=found.doubts,
-    )
+    influential = {terms.id_of(it): float(point.deviations[it] * point.unit) for it in point.spread.influential}
+    largest = weights.largest[: -LARGEST_KEPT - 1 : -1] / (weights.total or 1)
+    of_weights = weights.effective_sample_size, *weights.mean, weights.pareto_k
+    return Diagnostics(*of_weights, point.spread.support, terms.by_step.effective_sample_size, influential, largest)

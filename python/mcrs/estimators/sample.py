@@ -6,7 +6,7 @@ import abc
 import enum
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
 from mcrs.core.estimand import Estimand
 from mcrs.core.origin import Provenance, origin_of, share_episodes
@@ -23,7 +23,7 @@ from mcrs.models.ratios import WeightedLog, weigh
 from mcrs.models.support import Gaps, find_gaps
 
 T = TypeVar("T")
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Query(NamedTuple):
@@ -45,7 +45,9 @@ class Round(enum.Enum):
     FIT = enum.auto()
     """Needs no policy, so all the policies share its states."""
     WEIGH = enum.auto()
+    """Multiplies the ratios. Most estimators need no other round."""
     INFLUENCE = enum.auto()
+    """For influences that depend on the whole log's totals."""
 
 
 class Pass(Record, abc.ABC):
@@ -80,11 +82,12 @@ class Sample(Record):
     states: Mapping[type[Pass], Pass] = {}
     target: PolicyTable | None = None
     """Under the common labels, if there are any."""
-    value_model: Callable[[Part], ValueModel] | None = None
+    value_model_of: Callable[[Part], ValueModel] | None = None
+    """Gives q and v for the steps of a part. With it, `EpisodeTerms` has residuals."""
     horizon: Horizon = Horizon()
     time_limit: int | None = None
     provenance: Sequence[Provenance] = ()
-    model: ModelSpread | None = None
+    known: ModelSpread | None = None
     """What the environment that was played knows of the returns."""
     resamples: Mapping[str, Floats] = {}
     """Each estimator's estimates in the bootstrap."""
@@ -97,13 +100,13 @@ class Sample(Record):
         return share_episodes(origin_of(table).learned_from, self.provenance)
 
 
-def once(function: Callable[Concatenate[Sample, Arguments], T]) -> Callable[Concatenate[Sample, Arguments], T]:
+def once(function: Callable[[Sample, *Arguments], T]) -> Callable[[Sample, *Arguments], T]:
     """For a pure function of a sample's finished passes: it is worked out only the first time."""
 
     @functools.wraps(function)
-    def remembered(sample: Sample, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+    def remembered(sample: Sample, *args: *Arguments) -> T:
         if (key := (function, *args)) not in sample.derived:
-            sample.derived[key] = function(sample, *args, **kwargs)
+            sample.derived[key] = function(sample, *args)
         return cast(T, sample.derived[key])
 
     return remembered
@@ -130,5 +133,5 @@ class Part(Record):
     @functools.cached_property
     def spec(self) -> PassSpec:
         weighted, sample = self.weighted, self.sample
-        value_model = None if sample.value_model is None else sample.value_model(self)
+        value_model = None if sample.value_model_of is None else sample.value_model_of(self)
         return PassSpec(weighted.log.spec, weighted.ratios, value_model, sample.estimand.gamma, sample.threads)

@@ -120,7 +120,7 @@ def assumptions(sample: Sample) -> tuple[str, ...]:
         found.append(verdict.INDEPENDENT)
     if support.is_from_frame:
         found.append(verdict.ENDED)
-    if sample.estimand.return_range is None and not (sample.model and sample.model.is_complete):
+    if sample.estimand.return_range is None and not (sample.known and sample.known.is_complete):
         found.append(verdict.IN_RANGE)
     if origin_of(query.behavior).is_estimated:
         found.append(verdict.ESTIMATED_BEHAVIOR)

@@ -76,6 +76,8 @@ class EpisodeWeights(Record):
         """With its standard error."""
         n = len(self.mantissas)
         error = math.sqrt(max(self._squares - self.total**2 / n, 0) / (n * (n - 1))) if n > 1 else math.inf
+        if not self._is_wide:
+            return self.total / n, error
         mean, error = EpisodeWeights(np.array([self.total / n, error]), np.full(2, self._top)).times(1.0).tolist()
         return mean, error
 

@@ -1,6 +1,5 @@
 """Reads a log into a `Sample` for each policy: the passes that the estimators need, in as few rounds as they allow."""
 
-import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -29,25 +28,25 @@ States: TypeAlias = dict[tuple[Hashable, type[Pass]], Pass]
 def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = False) -> Samples:
     """After Ctrl-C, the samples are of the parts that were read, if the estimators need only one reading."""
     source, queries = read_policies(source, request.queries)
-    estimand, passes = request.estimand, passes_of(request.estimators.values(), request.query)
-    tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
-    log = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
-    samples = {name: Sample(query, estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
+    passes = passes_of(request.estimators.values(), request.query)
+    tables = [request.estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
+    partitions = Partitions(source, request.estimand, trace=any(origin_of(it).learned_from for it in tables))
+    samples = {name: Sample(query, request.estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
+    reader = _Reader(partitions, passes, run)
     if rereads(passes):
         readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
-        log.require_rereading(" or ".join(readers))
-    if Folds in passes and any(isinstance(query.policy, str) for query in queries.values()):
-        raise ValueError(NEEDS_TABLE)
-    if any(it.needs_common_labels for it in passes):
-        samples = _under_common_labels(log, samples)
-    reader = _Reader(log, passes, run)
+        partitions.require_rereading(" or ".join(readers))
+        if Folds in passes and any(isinstance(query.policy, str) for query in queries.values()):
+            raise ValueError(NEEDS_TABLE)
+        if any(it.needs_common_labels for it in passes):
+            samples = _under_common_labels(partitions, samples)
 
     samples = reader.read(Round.FIT, samples)
     if any(it.needs_value_model for it in request.estimators.values()):
-        samples = {name: it._replace(value_model=fit_value_model(it)) for name, it in samples.items()}
+        samples = {name: it._replace(value_model_of=fit_value_model(it)) for name, it in samples.items()}
     samples = reader.read(Round.WEIGH, samples)
     for query in queries.values():
-        log.require_held_out(origin_of(query.policy))
+        partitions.require_held_out(origin_of(query.policy))  # it has seen every part by now
     samples = reader.read(Round.INFLUENCE, samples)
 
     if request.uncertainty.method is not None and request.uncertainty.method.needs_resamples:
@@ -73,9 +72,9 @@ def read_policies(source: Parts, queries: Mapping[Hashable, Query]) -> tuple[Par
 
 
 def passes_of(estimators: Iterable[Estimator], query: Query) -> list[type[Pass]]:
-    passes: list[type[Pass]] = (
-        [EpisodeTerms, Support] if query.clip is None else [EpisodeTerms, Support, UnclippedTerms]
-    )
+    passes: list[type[Pass]] = [EpisodeTerms, Support]
+    if query.clip is not None:
+        passes.append(UnclippedTerms)
     for estimator in estimators:
         passes += estimator.passes
         if estimator.needs_value_model and query.q is None:
@@ -87,48 +86,47 @@ def rereads(passes: Iterable[type[Pass]]) -> bool:
     return any(it.needs_common_labels or it.round is not Round.WEIGH for it in passes)
 
 
-def _under_common_labels(log: Partitions, samples: Samples) -> Samples:
+def _under_common_labels(partitions: Partitions, samples: Samples) -> Samples:
     tables = {name: it.query.policy for name, it in samples.items() if not isinstance(it.query.policy, str | None)}
     behavior = next(iter(samples.values())).query.behavior
-    policies = [*tables.values()] if behavior is None else [*tables.values(), behavior]
-    labelled = log.unify(lambda part: functools.reduce(lambda part, it: widened(part, it)[0], policies, part))
+    labelled = partitions.unify([*tables.values()] if behavior is None else [*tables.values(), behavior])
     return samples | {name: samples[name]._replace(target=widened(labelled, it)[1]) for name, it in tables.items()}
 
 
+def _merged(by_part: Sequence[States]) -> States:
+    return {(name, kind): kind.merge([states[name, kind] for states in by_part]) for name, kind in by_part[0]}
+
+
 class _Reader:
-    def __init__(self, log: Partitions, passes: Sequence[type[Pass]], run: Run) -> None:
-        self._log, self._passes, self._run = log, passes, run
+    def __init__(self, partitions: Partitions, passes: Sequence[type[Pass]], run: Run) -> None:
+        self._partitions, self._passes, self._run = partitions, passes, run
         self._latest: dict[Hashable, Part] = {}
 
     def read(self, round: Round, samples: Samples) -> Samples:
         """Maps each part with each of the round's passes, and merges their states."""
         if not (passes := [it for it in self._passes if it.round is round]):
             return samples
-        first = next(iter(samples))
-        owners = {name: first if round is Round.FIT else name for name in samples}
-        keys = [(name, it) for name in dict.fromkeys(owners.values()) for it in passes]
-        reduction = Reduction[States](lambda parts: {key: key[1].merge([it[key] for it in parts]) for key in keys})
+        names = list(samples)[:1] if round is Round.FIT else list(samples)
+        reduction = Reduction(_merged)
         with self._run.until_interrupted():
             for parts in self.parts(samples):
-                reduction.add({(name, it): it.map(parts[name], samples[name]) for name, it in keys})
+                reduction.add({(name, it): it.map(parts[name], samples[name]) for name in names for it in passes})
         if self._run.is_interrupted and (rereads(self._passes) or not reduction.states):
             raise KeyboardInterrupt
-        states, horizon, read = reduction.total(), self._log.horizon, {}
+        states, horizon, provenance = reduction.total(), self._partitions.horizon, self._partitions.provenance
+        read = {}
         for name, sample in samples.items():
-            own = {**sample.states, **{it: states[owners[name], it] for it in passes}}
+            own = {**sample.states, **{it: states[names[0] if round is Round.FIT else name, it] for it in passes}}
             limit = horizon.time_limit(sample.estimand)
-            read[name] = sample._replace(states=own, horizon=horizon, time_limit=limit, provenance=self._log.provenance)
+            read[name] = sample._replace(states=own, horizon=horizon, time_limit=limit, provenance=provenance)
         return read
 
     def parts(self, samples: Samples) -> Iterator[dict[Hashable, Part]]:
         """Each part, for each policy. A log of one part is matched to the policies only once."""
-        first_episode = 0
-        for log in self._log:
-            if not all(self._is_open(name, log, sample) for name, sample in samples.items()):
-                self._latest = {name: Part(log, first_episode, self._log, it) for name, it in samples.items()}
+        first_episode, (name, sample) = 0, next(iter(samples.items()))
+        for log in self._partitions:
+            known = self._latest.get(name)
+            if known is None or known.log is not log or known.sample.value_model_of is not sample.value_model_of:
+                self._latest = {key: Part(log, first_episode, self._partitions, it) for key, it in samples.items()}
             yield self._latest
             first_episode += len(log)
-
-    def _is_open(self, name: Hashable, log: Log, sample: Sample) -> bool:
-        part = self._latest.get(name)
-        return part is not None and part.log is log and part.sample.value_model is sample.value_model

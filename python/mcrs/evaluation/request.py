@@ -82,8 +82,8 @@ class Request(NamedTuple):
                 raise ValueError("on an environment, give the policy to evaluate")
         if self.simulation.episodes is None and self.simulation.tolerance is None:
             raise ValueError("say how much to simulate, with episodes= or tolerance=")
-        if query.behavior is None:
-            refuse(query, "without behavior=, since on-policy every ratio is 1", "clip", "max_ratio")
+        if self.query.behavior is None:
+            refuse(self.query, "without behavior=, since on-policy every ratio is 1", "clip", "max_ratio")
 
     def _check_for_estimators(self) -> None:
         for query in self.queries.values():
@@ -91,7 +91,7 @@ class Request(NamedTuple):
                 refuse(query, f"without a doubly robust estimator, {estimators_that('takes_q', 'or')}", "q", "v")
             if isinstance(query.q, str) != (query.v is not None):
                 raise ValueError(TABLE_OR_COLUMNS)
-        if query.baseline is not None and not all(it.takes_baseline for it in self.estimators.values()):
+        if self.query.baseline is not None and not all(it.takes_baseline for it in self.estimators.values()):
             reason = "it cancels in the weighted estimators, and q does its work in dr"
             raise ValueError(f"baseline makes no sense except with {estimators_that('takes_baseline')}: {reason}")
 

@@ -24,7 +24,7 @@ FIRST_CHECK = 1000  # episodes, before `tolerance` is first looked at
 PART_STEPS = 1 << 23
 
 
-class Rollouts:
+class PlayPlan:
     """Who plays, from where and for how long, for a request about whole episodes."""
 
     def __init__(self, sampler: Sampler, request: Request) -> None:
@@ -49,10 +49,8 @@ class Rollouts:
             name: request.queries[name]._replace(policy=str(place) if self.sets_first_action else it, behavior=None)
             for place, (name, it) in enumerate(self.targets.items())
         }
-        self._sampler = sampler
-        self.request = request._replace(
-            queries=queries, estimand=estimand._replace(time_limit=DEFAULT), resources=ALONE
-        )
+        estimand = estimand._replace(time_limit=DEFAULT)
+        self._sampler, self.request = sampler, request._replace(queries=queries, estimand=estimand, resources=ALONE)
         """As it is put to the episodes played."""
 
     def record(self, episodes: int, seed: int, counts: _native.Counts, run: Run) -> Log:
@@ -66,20 +64,19 @@ class Rollouts:
 
     def parts(self, episodes: int, seed: int, counts: _native.Counts, run: Run) -> Iterator[Log]:
         """Ctrl-C ends them early."""
-        pace = float(self.play.cut_at or 512)
-        while (owed := episodes - counts.episodes) > 0 and not run.is_interrupted:
-            yield self.record(min(owed, math.ceil(PART_STEPS / pace)), seed, counts, run)
-            pace = 2 * (counts.steps / counts.episodes)
+        length = float(self.play.cut_at or 512)
+        while (left := episodes - counts.episodes) > 0 and not run.is_interrupted:
+            yield self.record(min(left, math.ceil(PART_STEPS / length)), seed, counts, run)
+            length = 2 * (counts.steps / counts.episodes)
 
     def read(self, log: Parts, episodes: int, run: Run, seed: int | None = None) -> Samples:
         """Any `seed` takes the place of the request's `rng`."""
-        samples = read_log(
-            log, self.request if seed is None else self.request._replace(rng=seed), run, is_simulated=True
-        )
+        request = self.request if seed is None else self.request._replace(rng=seed)
+        samples = read_log(log, request, run, is_simulated=True)
         for name, sample in samples.items():
             # Episodes that are cut only because the discount has made the rest negligible have no limit to report.
             limit = sample.time_limit if self.play.cut_at == self.time_limit else None
-            samples[name] = sample._replace(model=self.spread(self.targets[name], 16 * episodes), time_limit=limit)
+            samples[name] = sample._replace(known=self.spread(self.targets[name], 16 * episodes), time_limit=limit)
         return samples
 
     def spread(self, target: PolicyTable, steps: int) -> ModelSpread | None:

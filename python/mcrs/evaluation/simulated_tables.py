@@ -11,16 +11,16 @@ from mcrs import _native
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.table import Table
-from mcrs.core.types import Flags, Floats
+from mcrs.core.types import Flags
 from mcrs.engine.moments import ModelSpread
-from mcrs.engine.records import Cells, PlaySpec, ReturnsSpec, ValueModel
+from mcrs.engine.records import Cells, PlaySpec, PredictionSpec, ReturnsSpec, ValueModel
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.model import ModelSampler
 from mcrs.environments.rollout import record_all
 from mcrs.environments.sampler import Sampler
 from mcrs.environments.starts import start_at
-from mcrs.evaluation.request import Request, Simulation, refuse
-from mcrs.evaluation.simulated import Rollouts, doublings, negligible_after
+from mcrs.evaluation.request import Request, refuse
+from mcrs.evaluation.simulated import PlayPlan, doublings, negligible_after
 from mcrs.evaluation.tables import empty_sums, prediction_spec
 from mcrs.models.ratios import table_ratios
 from mcrs.models.tabular import TabularModel, Tallies
@@ -60,7 +60,7 @@ def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -
         value_model = _fitted_value_model(sampler, request, target, behavior, play, seed, run)
     ratios = None if query.behavior is None else table_ratios(target, behavior, query.clip)
     spec = prediction_spec(request, cells, space, ratios, value_model)._replace(window=window)
-    totals = empty_sums(request, spec, sampler, target)
+    totals = empty_sums(request, spec, sampler, target, (seed,))
     totals.question["the environment"] = sampler.digest
     limit = sampler.time_limit
     remarks = () if limit is None else (f"These are values without the time limit of {limit:,} steps.",)
@@ -75,53 +75,52 @@ def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -
             visited = np.flatnonzero(moments.summary.visits.reshape(len(space.states), -1).any(axis=1))
             target.require_support(behavior, visited)
             target.require_defined(visited)
-        return _filled(totals, request, counts, spread, moments=moments, exact=exact, seeds=(seed,), remarks=remarks)
+        return _filled(totals, request, counts, spread, moments=moments, exact=exact, remarks=remarks)
 
     wanted = None if simulation.tolerance is None else _reachable_entries(sampler, behavior, play, by_pair)
-    task = partial(run.drive, partial(_native.predict, play, spec), seed)
-    return _simulate(sampler, simulation, run, task, totals, sums_of, Values, wanted)
+    return _simulate(sampler, request, run, (play, spec), totals, sums_of, Values, wanted)
 
 
 def simulate_mean_return(sampler: Sampler, request: Request, run: Run) -> Estimate:
-    rollouts, estimand, seed = Rollouts(sampler, request), request.estimand, draw_seed(request.rng)
-    play = rollouts.play._replace(accepts_truncation=estimand.tail is not None)
-    policy, start, limit = rollouts.actor, play.start, rollouts.time_limit
+    plan, estimand, seed = PlayPlan(sampler, request), request.estimand, draw_seed(request.rng)
+    play = plan.play._replace(accepts_truncation=estimand.tail is not None)
+    policy, start, limit = plan.actor, play.start, plan.time_limit
     if isinstance(sampler, ModelSampler) and play.cut_at is None:
         refuse(estimand, "where no episode is cut short", "tail")
     spec = prediction_spec(request, "episode", sampler.space, None, None)
-    totals, starts = empty_sums(request, spec, sampler, policy), None
+    totals, starts = empty_sums(request, spec, sampler, policy, (seed,)), None
     if start is not None:
         starts = _native.digest(np.concatenate([start.cells, start.probabilities, [start.by_pair]]).view(np.uint8))
     totals.question.update({"the environment": sampler.digest, "start": starts, "time_limit": limit})
 
     def sums_of(counts: _native.Counts) -> TableSums:
-        moments, spread, exact = totals.moments.current(), rollouts.spread(policy, counts.steps), None
+        moments, spread, exact = totals.moments.current(), plan.spread(policy, counts.steps), None
         if isinstance(sampler, ModelSampler) and start and spread and np.isnan(moments.summary.standard_error):
             value = float(moments.summary.value)
             exact = np.array(sampler.model.always_returns(policy.native, estimand.gamma, start, limit, value))
-        return _filled(totals, request, counts, spread, moments=moments, exact=exact, seeds=(seed,))
+        return _filled(totals, request, counts, spread, moments=moments, exact=exact)
 
-    task = partial(run.drive, partial(_native.predict, play, spec), seed)
-    estimate = _simulate(sampler, request.simulation, run, task, totals, sums_of, episode_estimate)
+    estimate = _simulate(sampler, request, run, (play, spec), totals, sums_of, episode_estimate)
     return estimate if request.uncertainty.method else replace(estimate, confidence_interval=None)
 
 
 def _simulate(
     sampler: Sampler,
-    simulation: Simulation,
+    request: Request,
     run: Run,
-    play: Callable[[_native.Counts, int, Floats], None],
+    job: tuple[PlaySpec, PredictionSpec],
     totals: TableSums,
     sums_of: Callable[[_native.Counts], TableSums],
     result_of: Callable[[TableSums], T],
     wanted: Flags | None = None,
 ) -> T:
     """Plays the episodes asked for or, with a tolerance, doubles them until every `wanted` entry meets it."""
+    simulation, (seed,), task = request.simulation, totals.seeds, partial(_native.predict, *job)
     counts, checked = _native.Counts(), None
     with run.until_interrupted(), sampler.space.labelling:
         for episodes in doublings(sampler, simulation, counts, run):
             checked = None
-            play(counts, episodes - counts.episodes, totals.moments.sums.ravel())
+            run.drive(task, seed, counts, episodes - counts.episodes, totals.moments.sums.ravel())
             if simulation.tolerance is not None:
                 sums = sums_of(counts)
                 low, high = sums.interval(sums.basis())

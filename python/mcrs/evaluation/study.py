@@ -18,7 +18,7 @@ from mcrs.environments.mdp import MDP
 from mcrs.estimators.report import point_and_interval
 from mcrs.evaluation import keywords
 from mcrs.evaluation.request import Request
-from mcrs.evaluation.simulated import Rollouts
+from mcrs.evaluation.simulated import PlayPlan
 from mcrs.policy import Policy
 from mcrs.results.study import Study
 
@@ -65,8 +65,7 @@ def study(
     behavior : policy-like, optional
         The policy that plays the logs, by default `policy` itself.
     estimators : str or iterable of str
-        Any of "is", "wis", "pdis", "wpdis", "dais", "wdais", "dr", "wdr", "model", "mis" and "magic", which
-        `policy_value` describes.
+        Any that `policy_value` takes.
     episodes : int or iterable of int
         The sizes of log to try.
     runs : int
@@ -93,10 +92,8 @@ def study(
     """
     if not isinstance(env, MDP):
         raise TypeError(f"a study needs the exact value, and so a known model, an MDP: not {shown(env)}")
-    sizes, chosen = (
-        sorted({whole("episodes", it, high=MAX_SIZE) for it in as_list(episodes)}),
-        keywords.estimators(estimators),
-    )
+    sizes = sorted({whole("episodes", it, high=MAX_SIZE) for it in as_list(episodes)})
+    chosen = keywords.estimators(estimators)
     if not sizes:
         raise ValueError("episodes is empty")
     runs = whole("runs", runs, high=MAX_SIZE // (10 * len(sizes) * len(chosen)))
@@ -110,12 +107,11 @@ def study(
         Resources(threads, executor, progress),
         rng,
     ).checked()
-    rollouts, stop, done = Rollouts(env.sampler, request), list[bool](), list[Floats]()
-    target = Policy(rollouts.targets[None])
-    truth = exact.policy_value(
-        env, target, gamma=gamma, time_limit=rollouts.time_limit, start=start, first_action=first_action
-    )
-    task = partial(_runs, rollouts, sizes, draw_seed(rng), stop)
+    plan = PlayPlan(env.sampler, request)
+    target, limit = Policy(plan.targets[None]), plan.time_limit
+    truth = exact.policy_value(env, target, gamma=gamma, time_limit=limit, start=start, first_action=first_action)
+    stop, done = list[bool](), list[Floats]()
+    task = partial(_runs, plan, sizes, draw_seed(rng), stop)
 
     def result() -> Study:
         values, low, high = np.concatenate(done).transpose(3, 1, 2, 0)
@@ -144,16 +140,16 @@ class _Stoppable(Run):
             raise KeyboardInterrupt
 
 
-def _runs(rollouts: Rollouts, sizes: Sequence[int], seed: int, stop: list[bool], runs: range) -> Floats:
+def _runs(plan: PlayPlan, sizes: Sequence[int], seed: int, stop: list[bool], runs: range) -> Floats:
     """For each run, estimator and size: the estimate, and the ends of its interval."""
-    estimators, uncertainty = rollouts.request.estimators, rollouts.request.uncertainty
+    estimators, uncertainty = plan.request.estimators, plan.request.uncertainty
     found, run = np.full((len(runs), len(estimators), len(sizes), 3), np.nan), _Stoppable(stop)
     for number, results in zip(runs, found, strict=True):
         own_seed = (seed + number) % 2**64
-        log = rollouts.record(sizes[-1], own_seed, _native.Counts(), run)
+        log = plan.record(sizes[-1], own_seed, _native.Counts(), run)
         for column, size in reversed(list(enumerate(sizes))):
             run.advance(0)
-            sample = rollouts.read(log if size == len(log) else log.head(size), size, run, own_seed)[None]
+            sample = plan.read(log if size == len(log) else log.head(size), size, run, own_seed)[None]
             for row, (name, estimator) in enumerate(estimators.items()):
                 point, interval = point_and_interval(sample, name, estimator, uncertainty)
                 results[row, column] = point.value, *(interval or (np.nan, np.nan))

@@ -41,7 +41,13 @@ def prediction_spec(
     )
 
 
-def empty_sums(request: Request, spec: PredictionSpec, source: Sampler | Log, target: PolicyTable | None) -> TableSums:
+def empty_sums(
+    request: Request,
+    spec: PredictionSpec,
+    source: Sampler | Log,
+    target: PolicyTable | None,
+    seeds: tuple[int, ...] = (),
+) -> TableSums:
     query, estimand, (name,), own = request.query, request.estimand, request.estimators, source.space
     on_policy = query.policy is None or (query.behavior is None and isinstance(source, Sampler))
     is_mean = on_policy and not request.estimator.needs_value_model
@@ -64,7 +70,7 @@ def empty_sums(request: Request, spec: PredictionSpec, source: Sampler | Log, ta
     description = f"{SUBJECTS[spec.cells]} ({method}gamma = {estimand.gamma:g})"
     space, level = Space(own.states, own.actions, own.allowed, own.layout), request.uncertainty.level
     bounds = estimand.return_range or ((0.0,) if source.is_one_signed else ())
-    return TableSums(space, moments, 0, 0, question, description, level, estimand.return_range, bounds)
+    return TableSums(space, moments, 0, 0, question, description, level, estimand.return_range, bounds, seeds=seeds)
 
 
 def _digest(tail: Table, source: object) -> int:

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -17,7 +16,6 @@ from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
 from mcrs.estimators.distribution import distribution
 from mcrs.estimators.intervals import Student
-from mcrs.estimators.sample import Query
 from mcrs.estimators.terms import EpisodeTerms
 from mcrs.evaluation import keywords
 from mcrs.evaluation.answers import answer
@@ -101,7 +99,7 @@ def policy_value(
         Resources(threads, executor, progress),
         rng,
     )
-    return _estimate(request.checked())
+    return _value(request.checked())
 
 
 @documented()
@@ -146,9 +144,8 @@ def compare(
     policies : dict
         The policies by name, each in any form that `policy_value` takes.
     estimators : str or iterable of str
-        Any of "is", "wis", "pdis", "wpdis", "dais", "wdais", "dr", "wdr", "model", "mis" and "magic", which
-        `policy_value` describes. Those that fit a model, as "wdr" and "model" do, need the policies as tables and
-        not as columns.
+        Any that `policy_value` takes. Those that fit a model, as "wdr" and "model" do, need the policies as tables
+        and not as columns.
     q : Values, array_like, str or dict, optional
         The value model of "dr" and "wdr": an (S, A) table, the name of an `extra` column with the value of each
         logged pair, or a dict of those by the name of the policy. By default one is fitted for each policy.
@@ -192,7 +189,7 @@ def compare(
     if isinstance(request.source, Sampler) and behavior is None:
         return _compare_on_policy(request)
     with request.run() as run:
-        return answer(request, run, partial(_comparison, request))
+        return answer(request, run, _comparison)
 
 
 @documented()
@@ -262,23 +259,30 @@ def return_distribution(
         rng,
     )
     with request.checked().run() as run:
-        return answer(request, run, lambda samples: distribution(samples[None], request.uncertainty.level))
+        return answer(request, run, _distribution)
 
 
-def _estimate(request: Request) -> Estimate:
+def _value(request: Request) -> Estimate:
     """Of one policy, by one estimator."""
-    source, (name,), uncertainty = request.source, request.estimators, request.uncertainty
+    source = request.source
     with request.run() as run:
         if isinstance(source, Sampler) and request.query.behavior is None and request.estimator.is_plain_mean:
-            if uncertainty.is_automatic:
-                uncertainty = uncertainty._replace(method=Student())
-            if uncertainty.method is None or not uncertainty.method.needs_episodes:
-                # A simulator that cuts episodes by itself needs them all looked at, as a log does.
+            if request.uncertainty.is_automatic:
+                request = request._replace(uncertainty=request.uncertainty._replace(method=Student()))
+            if request.uncertainty.method is None or not request.uncertainty.method.needs_episodes:
+                # If a simulator cuts episodes by itself, they are played again below, and read as a log.
                 with contextlib.suppress(TruncatedError):
                     return simulate_mean_return(source, request, run)
-        return answer(
-            request, run, lambda samples: report.estimate(samples[None], name, request.estimator, uncertainty)
-        )
+        return answer(request, run, _estimate)
+
+
+def _estimate(request: Request, samples: Samples) -> Estimate:
+    (name,) = request.estimators
+    return report.estimate(samples[None], name, request.estimator, request.uncertainty)
+
+
+def _distribution(request: Request, samples: Samples) -> Distribution:
+    return distribution(samples[None], request.uncertainty.level)
 
 
 def _comparison(request: Request, samples: Samples) -> Comparison:
@@ -295,10 +299,9 @@ def _compare_on_policy(request: Request) -> Comparison:
     seeds, estimates = [draw_seed(request.rng) + place for place in range(len(request.queries))], {}
     for (policy, query), seed in zip(request.queries.items(), seeds, strict=True):
         for name, estimator in request.estimators.items():
-            queries: dict[Hashable, Query] = {None: query if estimator.takes_q else query._replace(q=None)}
-            estimates[policy, name] = _estimate(
-                request._replace(queries=queries, estimators={name: estimator}, rng=seed)
-            )
+            own = query if estimator.takes_q else query._replace(q=None)
+            alone = request._replace(queries={None: own}, estimators={name: estimator}, rng=seed)
+            estimates[policy, name] = _value(alone)
     return Comparison(estimates, {}, None)
 
 

@@ -1,6 +1,6 @@
 """A log that comes in parts, and can be read more than once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -17,6 +17,7 @@ from mcrs.logs.episodes import Episodes, as_log
 from mcrs.logs.horizon import Horizon, to_horizon
 from mcrs.logs.joining import PartChecker, rejoined
 from mcrs.logs.log import Log, Propensities, concatenated
+from mcrs.logs.matching import widened
 
 FEWEST_BATCH_STEPS = 1 << 16
 Parts: TypeAlias = Log | Iterable[Episodes | Log]
@@ -95,16 +96,16 @@ class Partitions:
         if batch:
             yield concatenated(batch).changed(whole_sizes=self._sizes)
 
-    def unify(self, widen: Callable[[Log], Log]) -> Log:
-        """Gives all parts one set of labels: theirs, and those that `widen` adds.
+    def unify(self, policies: Sequence[object]) -> Log:
+        """Gives all parts one set of labels: theirs, and the actions of the `policies`.
 
         The result is one part under those labels, in which the states and actions of all parts count as logged.
         """
         if isinstance(self._source, Log):
-            self._source = widen(self._source.tabular())
+            self._source = _widened(self._source, policies)
             return self._source
         live, offered, first = _by_label(np.maximum), _by_label(np.maximum), None
-        for part in (widen(log.tabular()) for log in self):
+        for part in (_widened(log, policies) for log in self):
             live.add(Table(part.live.astype(float), [part.states]))
             offered.add(Table(part.offered.astype(float), [part.actions]))
             first = first or part
@@ -165,3 +166,9 @@ def _under(table: Table, part: Log) -> Floats:
 def _sorted(flags: Table, spare: int, is_ordered: bool) -> tuple[Labels, Flags]:
     labels = flags.labels[0] if is_ordered else in_order(flags.labels[0], spare)
     return labels, rearranged(flags.values, flags.labels, [labels], 0.0) > 0
+
+
+def _widened(log: Log, policies: Sequence[object]) -> Log:
+    for policy in policies:
+        log = widened(log, policy)[0]
+    return log.tabular()

@@ -15,8 +15,7 @@ from mcrs.results.verdict import Basis, room, t_interval, t_margins
 
 
 class IntervalMethod(abc.ABC):
-    needs_return_range = False
-    needs_resamples = False
+    needs_return_range = needs_resamples = False
     needs_episodes = True
     """Without them, it can go by a simulation's moments."""
     allows_for_weights = False

@@ -42,11 +42,8 @@ class EpisodeWeights(Record):
 
     @cached_property
     def _top(self) -> float:
-        return (
-            float(self.scales[self.mantissas > 0].max(initial=-np.inf))
-            if self._is_wide and self.mantissas.any()
-            else 0.0
-        )
+        is_scaled = self._is_wide and self.mantissas.any()
+        return float(self.scales[self.mantissas > 0].max(initial=-np.inf)) if is_scaled else 0.0
 
     @cached_property
     def relative(self) -> Floats:

@@ -14,7 +14,6 @@ from mcrs.core.types import DEFAULT, PolicyLike, Seed, StartLike, StepLimit, Tab
 from mcrs.engine.run import Resources, draw_seed
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
-from mcrs.estimators.distribution import distribution
 from mcrs.estimators.intervals import Student
 from mcrs.estimators.terms import EpisodeTerms
 from mcrs.evaluation import keywords
@@ -282,7 +281,7 @@ def _estimate(request: Request, samples: Samples) -> Estimate:
 
 
 def _distribution(request: Request, samples: Samples) -> Distribution:
-    return distribution(samples[None], request.uncertainty.level)
+    return report.distribution(samples[None], request.uncertainty.level)
 
 
 def _comparison(request: Request, samples: Samples) -> Comparison:

@@ -47,9 +47,8 @@ def find_gaps(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
     # An action that was taken with probability 1 shows that no other could be. Pairs may have shown that already.
     certainty = np.zeros(by_state.shape, bool)
     if behavior is None:
-        certainty[0] = log.has_certain_actions and (
-            weighted.target is None or not log.propensities.depend_on_pair_alone
-        )
+        is_shown = weighted.target is not None and log.has_certain_actions and log.propensities.depend_on_pair_alone
+        certainty[0] = log.has_certain_actions and not is_shown
     elif weighted.target is None:
         certainty[0] = whole.pair_counts(log).sum(axis=1) >= 2 * SURELY_SEEN if is_estimated else True
         certainty[1] = ~certainty[0]

@@ -14,8 +14,7 @@ from mcrs.core.record import Record
 from mcrs.core.types import Flags, Floats
 from mcrs.engine.records import Outcomes, Sensitivities
 from mcrs.logs.log import Log
-from mcrs.models import linear
-from mcrs.models.dynamics import Dynamics
+from mcrs.models.dynamics import Dynamics, solve
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -82,9 +81,8 @@ class TabularModel:
         self._logged = tallies.visits / np.maximum(tallies.visits.sum(axis=1, keepdims=True), 1)
         self.target = self._logged if target is None else target.probabilities
         if target is not None and target.fallback is not None:
-            self.target = np.where(
-                (target.fallback.unseen & self._logged.any(axis=1))[:, None], self._logged, self.target
-            )
+            defers = target.fallback.unseen & self._logged.any(axis=1)
+            self.target = np.where(defers[:, None], self._logged, self.target)
         self._seen = tallies.visits > 0
         has_rule = self._seen.any(axis=1) & self.target.any(axis=1)
         self._unseen = np.where(has_rule, (self.target * ~self._seen).sum(axis=1), 1.0)
@@ -99,7 +97,7 @@ class TabularModel:
             if gamma == 1:
                 self._trapped = _never_leaks(self._chain)
                 self._chain, rewards = sparse.diags_array(1.0 - self._trapped) @ self._chain, rewards * ~self._trapped
-            self._values = linear.solve(self._chain.tocsr(), gamma, rewards)[None]
+            self._values = solve(self._chain.tocsr(), gamma, rewards)[None]
             return
         if horizon * n_states > MAX_TIMED_VALUES:
             raise ValueError(
@@ -145,7 +143,7 @@ class TabularModel:
         """The discounted visits to each state: in all, or step by step where there is a horizon."""
         onward, visits = chain.T.tocsr(), self._start
         if self.horizon is None:
-            yield linear.solve(onward, self.gamma, visits)
+            yield solve(onward, self.gamma, visits)
         for _ in range(self.horizon or 0):
             yield visits
             visits = self.gamma * (onward @ visits)

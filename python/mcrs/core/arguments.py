@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Collection, Iterable
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mcrs import _native
 from mcrs.core.types import Array, Flags, Floats, Ints
 
 SomeArray = TypeVar("SomeArray", bound=Array)
+Shape: TypeAlias = tuple[int | None, ...]
 
 MAX_SIZE = _native.MAX_SIZE
 MAX_EPISODES = 10**15
@@ -22,21 +23,18 @@ shown = reprlib.Repr().repr
 
 def whole(name: str, value: object, low: int = 1, high: int = MAX_EPISODES) -> int:
     """An integer in a range. Whole floats such as 1e6 will do."""
-    if type(value) is not int:
-        if not number(name, value).is_integer():
-            raise ValueError(f"{name} must be a whole number, not {value!r}")
-        value = int(value)  # type: ignore[call-overload]
-    assert isinstance(value, int)
-    if not low <= value <= high:
-        raise ValueError(f"{name} must be from {low:,} to {high:,}, not {shown(value)}")
-    return value
+    if type(value) is not int and not number(name, value).is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value!r}")
+    result: int = int(value)  # type: ignore[call-overload]
+    if not low <= result <= high:
+        raise ValueError(f"{name} must be from {low:,} to {high:,}, not {shown(result)}")
+    return result
 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]") -> float:
     """A finite float in a range, whose `ends` are closed or open as in "(]"."""
     if type(value) is not float and (isinstance(value, (bool, np.timedelta64)) or not isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {shown(value)}")
-    assert isinstance(value, (float, numbers.Real))
     result = float(value) if -1e308 < value < 1e308 else math.nan  # type: ignore[operator]
     if not (low <= result <= high) or (result == low and ends[0] == "(") or (result == high and ends[1] == ")"):
         limits = "" if (low, high) == (-math.inf, math.inf) else f" in {ends[0]}{low:g}, {high:g}{ends[1]}"
@@ -100,28 +98,27 @@ def _numeric(name: str, value: object) -> Array:
     return array
 
 
-def _shaped(name: str, array: Array, dtype: type, shape: tuple[int | None, ...] | None) -> Array:
-    if shape is not None and (
-        array.ndim != len(shape) or any(want not in (None, have) for want, have in zip(shape, array.shape, strict=True))
-    ):
+def _shaped(name: str, array: Array, dtype: type, shape: Shape | None) -> Array:
+    sizes = zip(shape or (), array.shape, strict=False)
+    if shape is not None and (array.ndim != len(shape) or any(want not in (None, have) for want, have in sizes)):
         wanted = str(tuple("n" if size is None else size for size in shape)).replace("'", "")
         raise ValueError(f"{name} must have the shape {wanted}, not {array.shape}")
-    return np.require(array, dtype, ("C", "A"))
+    return np.array(array, dtype, order="C", copy=None if array.flags.aligned else True)
 
 
-def floats(name: str, value: object, shape: tuple[int | None, ...] | None = None) -> Floats:
+def floats(name: str, value: object, shape: Shape | None = None) -> Floats:
     """A C-ordered array, which may be the caller's own."""
     return _shaped(name, _numeric(name, value), np.float64, shape)
 
 
-def integers(name: str, value: object, shape: tuple[int | None, ...] | None = None) -> Ints:
+def integers(name: str, value: object, shape: Shape | None = None) -> Ints:
     array = _numeric(name, value)
     if array.dtype.kind == "f":
         _refuse_first(name, array, (array != np.rint(array)) | ~(np.abs(array) < 2.0**63), "whole numbers")
     return _shaped(name, array, np.int64, shape)
 
 
-def flags(name: str, value: object, shape: tuple[int | None, ...] | None = None) -> Flags:
+def flags(name: str, value: object, shape: Shape | None = None) -> Flags:
     array = _numeric(name, value)
     if array.dtype.kind != "b":
         _refuse_first(name, array, (array != 0) & (array != 1), "True or False, or 0 or 1")

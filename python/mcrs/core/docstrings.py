@@ -161,25 +161,25 @@ from collections.abc import Callable
 from typing import TypeVar
 
 Public = TypeVar("Public", bound=Callable[..., object])
-PARAMETERS = re.compile(r"(?<=Parameters\n----------\n).*?(?=\n\w+\n---|\Z)", re.DOTALL)
+HEADING = "Parameters\n----------\n"
 
 
 def _entries(text: str) -> dict[str, str]:
     """An entry starts at the margin, with its name."""
-    return dict(re.findall(r"^([\w.]+) : (.*?)\n*(?=^\S|\Z)", text, re.DOTALL | re.MULTILINE))
+    return dict(entry.rstrip("\n").split(" : ", 1) for entry in re.split(r"\n(?=\S)", text) if " : " in entry)
 
 
 def documented(group: str = "") -> Callable[[Public], Public]:
     """Adds the shared entry of each parameter that the docstring's Parameters section leaves out."""
 
     def fill(public: Public) -> Public:
-        if section := PARAMETERS.search(text := inspect.cleandoc(public.__doc__ or "")):
-            own, names = (
-                _entries(section[0]),
-                [it for it in inspect.signature(public).parameters if it not in ("self", "cls")],
-            )
+        before, heading, after = inspect.cleandoc(public.__doc__ or "").partition(HEADING)
+        if heading:
+            section = re.split(r"\n\w+\n---", after, maxsplit=1)[0]
+            own = _entries(section)
+            names = [it for it in inspect.signature(public).parameters if it not in ("self", "cls")]
             entries = (f"{it} : {own.get(it) or SHARED.get(f'{group}.{it}') or SHARED[it]}\n" for it in names)
-            public.__doc__ = text[: section.start()] + "".join(entries) + text[section.end() :]
+            public.__doc__ = before + heading + "".join(entries) + after.removeprefix(section)
         return public
 
     return fill

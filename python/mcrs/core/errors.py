@@ -2,8 +2,9 @@
 
 import importlib
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any
 
 from mcrs import _native
@@ -52,16 +53,13 @@ class Interrupted(KeyboardInterrupt):
         return self._finish()
 
 
-class Labelling:
+class Labelling(AbstractContextManager["Labelling"]):
     """A context in which the engine's errors, which carry indices, come out with labels."""
 
     def __init__(self, states: Sequence[Hashable], actions: Sequence[Hashable]) -> None:
         self._states, self._actions = states, actions
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, _native.Fault):
             message = str(error)
             if error.state is not None and error.state < len(self._states):

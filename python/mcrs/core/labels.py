@@ -55,11 +55,8 @@ def as_labels(name: str, labels: LabelsLike, size: int | None = None) -> Labels:
         raise TypeError(f"the labels in {name} must be hashable ({error})") from None
     if repeated:
         raise ValueError(f"{name} has the label {repeated[0]!r} twice")
-    return as_labels(
-        name,
-        range(len(names)) if names == tuple(range(len(names))) and type(names[0] if names else 0) is int else names,
-        size,
-    )
+    are_indices = names == tuple(range(len(names))) and (not names or type(names[0]) is int)
+    return as_labels(name, range(len(names)) if are_indices else names, size)
 
 
 def plain(value: Any) -> Any:
@@ -179,9 +176,9 @@ class LabelIndex:
     def add(self, labels: Labels) -> Ints:
         """The place of each of `labels`."""
         if self._places is None:
-            if isinstance(labels, range) and isinstance(self._first, range):
+            are_indices = isinstance(labels, range) and isinstance(self._first, range)
+            if are_indices or labels is self._first:
                 self._first = max(self._first, labels, key=len)
-            if labels is self._first or (isinstance(labels, range) and isinstance(self._first, range)):
                 return np.arange(len(labels))
             self._places = {label: place for place, label in enumerate(self._first)}
         known = self._places

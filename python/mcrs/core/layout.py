@@ -32,9 +32,8 @@ def grid_layout(shape: tuple[int, ...], symbols: str, letters: Mapping[int, str]
     """States that are numbered row by row, of which some are marked with `letters`."""
     row, column = np.divmod(np.arange(shape[0] * shape[1]), shape[1])
     marks = tuple((*divmod(state, shape[1]), letter) for state, letter in (letters or {}).items())
-    return Layout(
-        row, column, tuple(map(str, range(shape[0]))), tuple(map(str, range(shape[1]))), tuple(symbols), marks=marks
-    )
+    row_ticks, column_ticks = (tuple(map(str, range(size))) for size in shape[:2])
+    return Layout(row, column, row_ticks, column_ticks, tuple(symbols), marks=marks)
 
 
 def coordinate_layout(states: Labels, actions: Labels) -> Layout | None:

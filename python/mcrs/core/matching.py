@@ -25,13 +25,12 @@ def playable(policy: object, space: Space, name: str = "policy") -> PolicyTable:
     found = matched(given, space, name)
     if len(found.malformed):
         found.require_defined(found.malformed[space.live[found.malformed]])
-    if (
-        space.is_masked
-        and (illegal := (found.probabilities > 0) & ~np.asarray(space.allowed) & space.acts[:, None]).any()
-    ):
-        if (wrong := illegal & space.live[:, None]).any():
-            raise ValueError(f"{space.place(*np.argwhere(wrong)[0])}: {name} takes this action, which is not allowed")
-        found = found.derived(found.probabilities * ~illegal.any(axis=1, keepdims=True), found)
+    if space.is_masked:
+        illegal = (found.probabilities > 0) & ~np.asarray(space.allowed) & space.acts[:, None]
+        if illegal.any():
+            if len(wrong := np.argwhere(illegal & space.live[:, None])):
+                raise ValueError(f"{space.place(*wrong[0])}: {name} takes this action, which is not allowed")
+            found = found.derived(found.probabilities * ~illegal.any(axis=1, keepdims=True), found)
     _latest[given] = weakref.ref(space), None if found is given else found
     return found
 
@@ -92,12 +91,13 @@ def tabulated(given: object, space: Space, name: str = "policy") -> PolicyTable:
     if policy.values.ndim == 1 and not policy.labels:
         _check_are_labels(policy.values, space, name)
     # A bare array may have far more rows than a log has scattered ids.
-    is_scattered = not space.is_ordered and isinstance(space.states, Names)
-    values = rearranged(policy.values, [states], [space.states], np.nan) if is_scattered else policy.values
-    states = space.states if is_scattered else states
+    values, labels = policy.values, None
+    if not space.is_ordered and isinstance(space.states, Names):
+        values = rearranged(values, [states], [space.states], np.nan)
+        states = labels = space.states
     if values.ndim == 1:
         return _from_actions(values, states, space, name)._replace(origin=policy.origin)
-    return read_probabilities(policy._replace(values=values), states if is_scattered else None)
+    return read_probabilities(policy._replace(values=values), labels)
 
 
 def _from_choices(choices: Choices, states: Labels, space: Space, name: str) -> PolicyTable:
@@ -135,9 +135,8 @@ def _from_actions(actions: Floats, states: Labels, space: Space, name: str) -> P
     if isinstance(space.actions, Names) and space.actions.has_integers:
         named = {state: it for state, it in zip(states, actions.tolist(), strict=True) if it == it}
         return tabulated({state: int(it) if it.is_integer() else it for state, it in named.items()}, space, name)
-    valid = (
-        (actions >= 0) & (actions < (len(space.actions) if space.is_ordered else 2**31)) & (actions == np.rint(actions))
-    )
+    limit = len(space.actions) if space.is_ordered else 2**31
+    valid = (actions >= 0) & (actions < limit) & (actions == np.rint(actions))
     if not valid.all():
         wrong = ~valid & ~np.isnan(actions) & rearranged(space.live, [space.states], [states], False)
         if (state := first_true(wrong)) is not None:
@@ -172,14 +171,13 @@ def _from_rule(rule: Callable[[Hashable], object], space: Space, name: str) -> P
             continue
         if isinstance(answer, Mapping):
             entries += [(state, place(action, state), probability) for action, probability in answer.items()]
-        elif isinstance(answer, (list, tuple, np.ndarray)) and is_several(answer) and not _is_action(answer, actions):
+        elif _is_probabilities(answer, actions):
             size = len(actions) if space.is_ordered else None
             row = floats(f"the probabilities of {name} in state {space.states[state]!r}", answer, (size,))
-            if not space.is_ordered and not (isinstance(actions, range) or actions.has_integers):
-                raise ValueError(
-                    f"{name} gives a list of probabilities, but a log's actions have no order: give a dict by action"
-                )
             if not space.is_ordered:
+                if isinstance(actions, Names) and not actions.has_integers:
+                    problem = f"{name} gives a list of probabilities, but a log's actions have no order"
+                    raise ValueError(f"{problem}: give a dict by action")
                 space.bare_labels(f"a list of probabilities from {name}", (None, len(row)))
             columns = range(len(row)) if space.is_ordered else [place(action, state) for action in range(len(row))]
             entries += zip([state] * len(row), columns, row.tolist(), strict=True)
@@ -194,5 +192,6 @@ def _from_rule(rule: Callable[[Hashable], object], space: Space, name: str) -> P
     return PolicyTable.over(space if actions is space.actions else Space(space.states, actions), table)
 
 
-def _is_action(answer: object, actions: Labels) -> bool:
-    return isinstance(actions, Names) and find(actions, plain(answer)) is not None
+def _is_probabilities(answer: object, actions: Labels) -> bool:
+    is_sequence = isinstance(answer, (list, tuple, np.ndarray)) and is_several(answer)
+    return is_sequence and (isinstance(actions, range) or find(actions, plain(answer)) is None)

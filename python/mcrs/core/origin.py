@@ -1,7 +1,5 @@
 """Where a table's numbers came from, and whether two sets of episodes are in part the same."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -38,7 +36,7 @@ class Origin(Record):
     def __bool__(self) -> bool:
         return self.is_estimated or bool(self.learned_from)
 
-    def __or__(self, other: Origin) -> Origin:
+    def __or__(self, other: "Origin") -> "Origin":
         if not self or not other or self is other:
             return self or other
         episodes = {id(it): it for it in (*self.learned_from, *other.learned_from)}
@@ -63,7 +61,7 @@ class Fingerprints(NamedTuple):
     contents: Hashes
 
     @staticmethod
-    def of(logs: Sequence[Provenance]) -> Fingerprints:
+    def of(logs: Sequence[Provenance]) -> "Fingerprints":
         known = [(it.ids, it.contents) for it in logs if it.ids is not None and it.contents is not None]
         return Fingerprints(*(np.concatenate([np.empty(0, np.uint64), *(it[i] for it in known)]) for i in (0, 1)))
 

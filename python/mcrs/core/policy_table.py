@@ -52,11 +52,12 @@ class PolicyTable(HasOrigin, Record):
         table = floats("a policy's probabilities", rows)
         native = _native.Policy(table.ravel(), table.shape[1])
         defined = native.defined()
-        undefined = np.flatnonzero(~defined)
-        if len(undefined) == len(table):
+        malformed = (~defined).nonzero()[0]
+        if len(malformed) == len(table):
             with space.labelling:
                 _native.Policy.refuse(0, table[0])
-        malformed = undefined[~((table[undefined] == 0).all(axis=1) | np.isnan(table[undefined]).all(axis=1))]
+        if len(malformed):
+            malformed = malformed[table[malformed].any(axis=1) & ~np.isnan(table[malformed]).all(axis=1)]
         allowed = None if space.allowed is None else frozen(space.allowed)
         own = Space(space.states, space.actions, allowed, space.layout, space.observe)
         return PolicyTable(own, native, defined, malformed, table[malformed], origin, fallback)
@@ -120,17 +121,16 @@ class PolicyTable(HasOrigin, Record):
             table[parent.malformed] = parent.malformed_rows
         known = [it.fallback for it in (self, other) if it.fallback is not None]
         fallback = Fallback(known[0].unseen | known[-1].unseen, known[-1].usual) if known else None
-        return PolicyTable.over(
-            other.space if self.is_bare else self.space, table, self.origin | other.origin, fallback
-        )._replace(
-            is_bare=self.is_bare and other.is_bare, has_bare_actions=self.has_bare_actions and other.has_bare_actions
-        )
+        space = other.space if self.is_bare else self.space
+        policy = PolicyTable.over(space, table, self.origin | other.origin, fallback)
+        has_bare_actions = self.has_bare_actions and other.has_bare_actions
+        return policy._replace(is_bare=self.is_bare and other.is_bare, has_bare_actions=has_bare_actions)
 
     def under(self, states: Labels, actions: Labels) -> PolicyTable:
         """This policy with its rows and columns under other labels."""
         if [states, actions] == self.labels:
             return self
-        return self._rearranged(self.labels, [states, actions], None, completed=False)
+        return self._rearranged(self.labels, [states, actions], None)
 
     def completed(self, own: Sequence[Labels], space: Space) -> PolicyTable:
         """This policy, whose axes stand for the labels `own`, with a row for each state of `space` that it can have."""
@@ -138,11 +138,10 @@ class PolicyTable(HasOrigin, Record):
         is_whole = self.fallback is None and (self.uniform_share is None or not self.uniform_share.any())
         if is_whole and list(own) == wanted == self.labels:
             return self
-        return self._rearranged(own, wanted, space.allowed, completed=True)
+        return self._rearranged(own, wanted, space)
 
-    def _rearranged(
-        self, own: Sequence[Labels], wanted: Sequence[Labels], offered: Flags | None, *, completed: bool
-    ) -> PolicyTable:
+    def _rearranged(self, own: Sequence[Labels], wanted: Sequence[Labels], completed_for: Space | None) -> PolicyTable:
+        offered = completed_for.allowed if completed_for else None
         table, share, fallback = rearranged(self.as_given, own, wanted, 0.0), None, None
         if self.uniform_share is not None:
             share = rearranged(self.uniform_share, own[:1], wanted, 0.0) * table.any(axis=1)
@@ -151,7 +150,7 @@ class PolicyTable(HasOrigin, Record):
         if self.fallback is not None:
             usual = rearranged(self.fallback.usual, own[1:], wanted[1:], 0.0)
             fallback = Fallback(rearranged(self.fallback.unseen, own[:1], wanted, True), usual)
-            if completed or not table.any():
+            if completed_for or not table.any():
                 options = choices(offered, table.shape)[fallback.unseen]
                 rows = np.where((options * usual).any(axis=1, keepdims=True), options * usual, options)
                 table[fallback.unseen] = rows / rows.sum(axis=1, keepdims=True)
@@ -160,7 +159,7 @@ class PolicyTable(HasOrigin, Record):
         allowed = None if self.space.allowed is None else rearranged(self.space.allowed, own, wanted, False)
         space = Space(wanted[0], wanted[1], allowed, self.space.layout if wanted[0] == self.space.states else None)
         policy = PolicyTable.over(space, table, self.origin, fallback)
-        return policy if completed else policy._replace(uniform_share=share)
+        return policy if completed_for else policy._replace(uniform_share=share)
 
 
 def choices(allowed: Flags | None, shape: tuple[int, ...]) -> Flags:

@@ -13,12 +13,15 @@ class Record:
         cls._fields = (*cls._fields, *cls.__annotations__)
 
     def __init__(self, *values: object, **named: object) -> None:
-        vars(self).update(zip(self._fields, values, strict=False), **named)
+        for place, value in enumerate(values):
+            named[self._fields[place]] = value
+        self.__dict__.update(named)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen")
 
     def _replace(self, **changes: object) -> Self:
         """What has been cached stays behind."""
-        own = vars(self)
-        return type(self)(**{name: own[name] for name in self._fields if name in own} | changes)
+        own, twin = self.__dict__, object.__new__(type(self))
+        twin.__dict__.update({name: own[name] for name in self._fields if name in own}, **changes)
+        return twin

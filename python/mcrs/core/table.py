@@ -1,10 +1,8 @@
 """Tables by state or by pair, in every form that users give them: with their labels, and their origin."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -57,12 +55,12 @@ def aligned(name: str, given: object, labels: Sequence[Labels]) -> Any:
     own = pandas_labels(given)
     if not own:
         return given
+    by_label = []
     for have, want in zip(own, labels, strict=False):
-        if isinstance(have, range) and len(have) == len(want) and (places(want, have) < 0).any():
-            continue  # a default index, beside labelled columns
-        if len(have) != len(want) or (places(want, have) < 0).any():
+        lacks_some = (places(want, have) < 0).any()
+        if len(have) != len(want) or (lacks_some and not isinstance(have, range)):
             raise ValueError(f"{name} has the labels {sample(have)}, but should have {sample(want)}")
-    by_label = [want if (places(want, have) < 0).any() else have for have, want in zip(own, labels, strict=False)]
+        by_label.append(want if lacks_some else have)  # a default index, beside labelled columns, goes by position
     return rearranged(np.asarray(given), by_label, labels, None)
 
 
@@ -107,7 +105,7 @@ class TracedArray(HasOrigin, np.ndarray):
             return positions
         return found
 
-    def copy(self, *args: Any, **kwargs: Any) -> TracedArray:
+    def copy(self, *args: Any, **kwargs: Any) -> Self:
         twin = super().copy(*args, **kwargs)
         twin.lineage = self.lineage._replace(labels=(), gamma=None)
         return twin

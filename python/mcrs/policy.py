@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,16 +16,13 @@ from mcrs.core.policy_table import Fallback, PolicyTable, choices, uniform_rows
 from mcrs.core.reading import HasTable, read_probabilities, read_table
 from mcrs.core.space import HasSpace, Space, not_an_environment
 from mcrs.core.table import allowed_mask, traced
-from mcrs.core.types import Flags, Floats, Ints, LabelsLike, PolicyLike, Seed
+from mcrs.core.types import Axes, Flags, Floats, Ints, LabelsLike, PolicyLike, Seed
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_policy
 from mcrs.engine.run import generator
 from mcrs.logs.episodes import Episodes, as_log
 from mcrs.logs.frames import read_policy_rows
 from mcrs.logs.matching import policy_on
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @runtime_checkable
@@ -341,10 +338,9 @@ class Policy(HasTable, Result):
             scale = np.where(shares > 0, scales, 0).max(axis=1, keepdims=True)
             table = np.where(target > 0, np.minimum(scale * target, caps), 0)
         others = second.probabilities * (target == 0)
-        unfilled = np.maximum(1 - table.sum(axis=1, keepdims=True), 0)
-        table += (
-            others * np.where(unfilled > 1e-12, unfilled, 0) / np.maximum(others.sum(axis=1, keepdims=True), 1e-300)
-        )
+        unfilled = 1 - table.sum(axis=1, keepdims=True)
+        unfilled = np.where(unfilled > 1e-12, unfilled, 0)
+        table += others * unfilled / np.maximum(others.sum(axis=1, keepdims=True), 1e-300)
         return Policy(first.derived(table, second))
 
     def act(self, observation: object, rng: Seed = None) -> Any:
@@ -438,10 +434,8 @@ def _differences(policy: PolicyTable, against: PolicyLike | Solved) -> Flags:
     taken, best = own.probabilities.argmax(axis=1), other.probabilities.argmax(axis=1)
     differs: Flags = other.defined & (taken != best)
     if isinstance(against, Solved):
-        q, states = (
-            rearranged(against.action_values, against.policy.table.labels, other.labels, np.nan),
-            np.arange(len(best)),
-        )
+        q = rearranged(against.action_values, against.policy.table.labels, other.labels, np.nan)
+        states = np.arange(len(best))
         differs &= ~np.isclose(q[states, taken], q[states, best], 1e-9, 1e-12)
     return differs
 

@@ -1,24 +1,12 @@
 """Pictures of estimates, their weights, and how they improve with episodes."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mcrs.core.types import Floats, Ints
+from mcrs.core.types import Axes, Floats, Ints
+from mcrs.display.result import Column
 from mcrs.display.style import axes, legend, legend_below, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-class ErrorBar(NamedTuple):
-    value: float
-    low: float
-    high: float
-    is_reliable: bool
 
 
 def plot_history(episodes: Ints, mean_return: Floats, ax: Axes | None) -> Axes:
@@ -32,18 +20,17 @@ def plot_history(episodes: Ints, mean_return: Floats, ax: Axes | None) -> Axes:
     return ax
 
 
-def plot_comparison(
-    bars: Mapping[tuple[Hashable, str], ErrorBar], behavior_value: float | None, ax: Axes | None
-) -> Axes:
-    """`bars` are by policy and estimator."""
-    ax = axes(ax, (6.4, 1.8 + 0.3 * len(bars)))
-    names, estimators = (list(dict.fromkeys(keys)) for keys in zip(*bars, strict=True))
-    numbers = np.array([[it.value, it.low, it.high] for it in bars.values()])
+def plot_comparison(table: Mapping[str, Column], behavior_value: float | None, ax: Axes | None) -> Axes:
+    """`table` has a row for each policy and estimator."""
+    numbers = np.column_stack([table["value"], table["low"], table["high"]])
+    ax = axes(ax, (6.4, 1.8 + 0.3 * len(numbers)))
+    names, estimators = list(dict.fromkeys(table["policy"])), list(dict.fromkeys(table["estimator"]))
     finite = np.append(numbers[np.isfinite(numbers)], behavior_value or [])
     least, most = (finite.min(), finite.max()) if len(finite) else (0, 1)
     margin = 0.1 * (most - least) or 1
     edges = least - margin, most + margin
-    for (name, estimator), (value, *ends, is_reliable) in bars.items():
+    rows = zip(table["policy"], table["estimator"], numbers, table["reliable"], strict=True)
+    for name, estimator, (value, *ends), is_reliable in rows:
         place = estimators.index(estimator)
         height, colour = names.index(name) + 0.7 * ((place + 0.5) / len(estimators) - 0.5), f"C{place}"
         ax.plot(np.clip(ends, *edges), [height] * 2, color=colour, linestyle="-" if np.isfinite(ends).all() else ":")
@@ -53,12 +40,8 @@ def plot_comparison(
         handles.append(ax.axvline(behavior_value, color="grey", linestyle="--"))
     legend_below(ax, handles, [*estimators, "the log's policy"][: len(handles)])
     ax.set_yticks(range(len(names)), list(map(literal, names)))
-    ax.set(
-        xlim=edges,
-        ylim=(len(names) - 0.5, -0.5),
-        title="Policy values",
-        xlabel="value (hollow: not reliable; dotted: unbounded)",
-    )
+    ax.set(xlim=edges, ylim=(len(names) - 0.5, -0.5))
+    ax.set(title="Policy values", xlabel="value (hollow: not reliable; dotted: unbounded)")
     return ax
 
 
@@ -66,9 +49,8 @@ def plot_sample_sizes(sizes: Floats, least_reliable: float, ax: Axes | None) -> 
     ax = axes(ax)
     ax.plot(np.arange(1, len(sizes) + 1), sizes.clip(0.5), ".-" if len(sizes) < 50 else "-")
     least = ax.axhline(least_reliable, color="grey", linestyle="--")
-    ax.set(
-        yscale="log", title="Effective sample size by step", xlabel="steps of ratios in the weight", ylabel="episodes"
-    )
+    ax.set_yscale("log")
+    ax.set(title="Effective sample size by step", xlabel="steps of ratios in the weight", ylabel="episodes")
     legend(ax, [least], ["the least for a reliable estimate"])
     return ax
 

@@ -3,7 +3,6 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from html import escape
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -19,6 +18,7 @@ Rows: TypeAlias = Callable[[int], Ints | slice]
 """Turns a table's number of rows into an index of those that are wanted."""
 SHOWN_ROWS = 16
 ESTIMATES = "value", "standard_error", "low", "high"
+HTML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#x27;"})
 
 
 class Result(abc.ABC):
@@ -68,15 +68,10 @@ class Result(abc.ABC):
             return np.r_[:5, count - 5 : count] if elided else slice(None)
 
         columns = self._printed_columns(rows)
-        errors = columns.get("standard_error")
-        texts = [
-            [
-                name.replace("_", " "),
-                *(map(rounded, column, errors) if errors is not None and name in ESTIMATES else map(text, column)),
-            ]
-            for name, column in columns.items()
-        ]
-        cells = [list(row) for row in zip(*texts, strict=True)]
+        texts = {name: map(text, column) for name, column in columns.items()}
+        if (errors := columns.get("standard_error")) is not None:
+            texts |= {name: map(rounded, column, errors) for name, column in columns.items() if name in ESTIMATES}
+        cells = [[name.replace("_", " ") for name in columns], *map(list, zip(*texts.values(), strict=True))]
         return [*cells[:6], ["…"] * len(columns), *cells[6:]] if elided else cells
 
     def __repr__(self) -> str:
@@ -87,7 +82,7 @@ class Result(abc.ABC):
 
     def _repr_html_(self) -> str:
         def tagged(tag: str, texts: Sequence[str]) -> str:
-            return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+            return "".join(f"<{tag}>{text.translate(HTML_ESCAPES)}</{tag}>" for text in texts)
 
         header, *rows = self._cells()
         body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
@@ -111,7 +106,8 @@ def _typed(column: Column, library: ModuleType) -> object:
     if library.__name__ == "pyarrow":
         return library.array(column, library.uint64() if is_unsigned else None)
     if are_integers and len(labels) < len(column):
-        return library.array(column, "UInt64" if is_unsigned else "Int64" if max(map(abs, labels)) < 2**63 else object)
+        signed = "Int64" if max(map(abs, labels)) < 2**63 else object
+        return library.array(column, "UInt64" if is_unsigned else signed)
     return column
 
 

@@ -1,21 +1,15 @@
 """Pictures by state: value maps, policy charts and paths."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 import numpy as np
 
 from mcrs.core.labels import Labels
 from mcrs.core.layout import Layout
 from mcrs.core.space import Space
-from mcrs.core.types import Codes, Flags, Floats, Ints
+from mcrs.core.types import Axes, Codes, Flags, Floats, Ints
 from mcrs.display.style import axes, legend_below, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.image import AxesImage
 
 MAX_TICKS = 30
 MAX_ERROR_BARS = 2000
@@ -38,10 +32,11 @@ def plot_values(space: Space, value: Floats, ends: Sequence[Floats], level: floa
         return ax
     grid = _averaged(layout, value)
     reach = np.nanmax(np.abs(grid), initial=0)
-    two_sided = np.nanmin(grid, initial=0) < 0 < np.nanmax(grid, initial=0)
-    image = _map(
-        ax, layout, grid, **({"cmap": "RdBu", "vmin": -reach, "vmax": reach} if two_sided else {"cmap": "viridis"})
-    )
+    _label_cells(ax, layout)
+    if np.nanmin(grid, initial=0) < 0 < np.nanmax(grid, initial=0):
+        image = ax.imshow(grid, cmap="RdBu", vmin=-reach, vmax=reach)
+    else:
+        image = ax.imshow(grid, cmap="viridis")
     ax.figure.colorbar(image, ax=ax, label=name, shrink=0.7)
     return ax
 
@@ -58,34 +53,28 @@ def plot_policy(space: Space, chosen: Ints, acts: Flags, differs: Flags | None, 
         acts = acts & (layout.row >= 0) & ~np.isin(layout.row * len(layout.column_ticks) + layout.column, marked)
     ringed = acts & (False if differs is None else differs)
     ax.set_title("Policy" if differs is None else f"Policy: {ringed.sum()} of {acts.sum()} states differ (circled)")
-    ring: dict[str, Any] = {
-        "marker": "o",
-        "markerfacecolor": "none",
-        "markeredgecolor": "crimson",
-        "markeredgewidth": 1.8,
-        "linestyle": "",
-    }
+    ring = partial(ax.plot, marker="o", linestyle="", mfc="none", mec="crimson", mew=1.8)
     if layout is None:
         _state_axis(ax, space.states)
         ax.plot(np.flatnonzero(acts), chosen[acts], "o" if len(chosen) <= 100 else ".")
-        ax.plot(np.flatnonzero(ringed), chosen[ringed], markersize=11, **ring)
+        ring(np.flatnonzero(ringed), chosen[ringed], markersize=11)
         ax.set_ylabel("likeliest action")
-        if len(space.actions) <= MAX_TICKS:
-            ax.set_yticks(range(len(space.actions)), list(map(literal, space.actions)))
+        if n_actions <= MAX_TICKS:
+            ax.set_yticks(range(n_actions), list(map(literal, space.actions)))
         return ax
 
     # Where several states share a cell, as a car's speeds do, it shows the action that most of them take.
     votes = np.stack([_averaged(layout, np.where(acts, chosen == action, np.nan)) for action in range(n_actions)])
     grid = np.where(np.isnan(votes[0]), np.nan, np.nan_to_num(votes).argmax(axis=0))
     colours = [colormaps["Set3"](action % 12) for action in range(n_actions)]
-    _map(ax, layout, grid, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(colours) - 0.5)
+    _label_cells(ax, layout)
+    ax.imshow(grid, cmap=ListedColormap(colours), vmin=-0.5, vmax=n_actions - 0.5)
     for row, column in np.argwhere(~np.isnan(grid)):
         ax.text(column, row, literal(layout.symbols[int(grid[row, column])]), ha="center", va="center", fontsize=9)
-    ax.plot(layout.column[ringed], layout.row[ringed], markersize=14, **ring)
+    ring(layout.column[ringed], layout.row[ringed], markersize=14)
     used = np.unique(grid[~np.isnan(grid)]).astype(int).tolist()
-    legend_below(
-        ax, [Patch(color=colours[it]) for it in used], [f"{layout.symbols[it]} {space.actions[it]}" for it in used]
-    )
+    names = [f"{layout.symbols[it]} {space.actions[it]}" for it in used]
+    legend_below(ax, [Patch(color=colours[it]) for it in used], names)
     return ax
 
 
@@ -93,7 +82,8 @@ def plot_paths(space: Space, paths: Sequence[Codes], episodes: int, ax: Axes | N
     ax, layout, count = axes(ax), space.layout, len(paths)
     ax.set_title(f"{count} of {episodes:,} episodes")
     if layout is not None:
-        _map(ax, layout, _averaged(layout, np.full(len(space.states), 0.15)), cmap="Greys", vmin=0, vmax=1)
+        _label_cells(ax, layout)
+        ax.imshow(_averaged(layout, np.full(len(space.states), 0.15)), cmap="Greys", vmin=0, vmax=1)
     for number, states in enumerate(paths):
         if layout is None:
             ax.plot(states, ".-", alpha=0.8)
@@ -108,29 +98,24 @@ def _averaged(layout: Layout, by_state: Floats) -> Floats:
     """The mean in each cell of the numbers that are not NaN."""
     shape, known = (len(layout.row_ticks), len(layout.column_ticks)), (layout.row >= 0) & ~np.isnan(by_state)
     cells = np.ravel_multi_index((layout.row[known], layout.column[known]), shape)
-    sums, counts = (
-        np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape) for weights in (by_state[known], None)
-    )
-    return np.where(counts > 0, sums / counts.clip(1), np.nan)
+    sums = np.bincount(cells, by_state[known], shape[0] * shape[1])
+    counts = np.bincount(cells, minlength=len(sums))
+    return np.where(counts > 0, sums / counts.clip(1), np.nan).reshape(shape)
 
 
-def _map(ax: Axes, layout: Layout, grid: Floats, **colouring: Any) -> AxesImage:
-    for axis, ticks, title in (
-        (ax.xaxis, layout.column_ticks, layout.column_title),
-        (ax.yaxis, layout.row_ticks, layout.row_title),
-    ):
+def _label_cells(ax: Axes, layout: Layout) -> None:
+    sides = (ax.xaxis, layout.column_ticks, layout.column_title), (ax.yaxis, layout.row_ticks, layout.row_title)
+    for axis, ticks, title in sides:
         places = [place for place in range(0, len(ticks), 1 + len(ticks) // MAX_TICKS) if ticks[place]]
         axis.set_ticks(places, [literal(ticks[place]) for place in places])
         axis.set_label_text(literal(title))
     for row, column, letter in layout.marks:
         ax.text(column, row, literal(letter), ha="center", va="center", color="grey", fontweight="bold")
-    return ax.imshow(grid, **colouring)
 
 
 def _state_axis(ax: Axes, states: Labels) -> None:
-    if len(states) > MAX_TICKS:
-        ax.set_xlabel("state" if isinstance(states, range) else "index of the state")
-        return
-    slanted: dict[str, Any] = {} if isinstance(states, range) else {"rotation": 45, "ha": "right"}
-    ax.set_xticks(range(len(states)), list(map(literal, states)), **slanted)
-    ax.set_xlabel("state")
+    is_named = not isinstance(states, range)
+    ax.set_xlabel("index of the state" if is_named and len(states) > MAX_TICKS else "state")
+    if len(states) <= MAX_TICKS:
+        set_ticks = partial(ax.set_xticks, rotation=45, ha="right") if is_named else ax.set_xticks
+        set_ticks(range(len(states)), list(map(literal, states)))

@@ -1,7 +1,5 @@
 """How a job is run: its seed, its threads or executor, its progress bar, and what Ctrl-C leaves."""
 
-from __future__ import annotations
-
 import functools
 import signal
 import sys
@@ -9,7 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any, NamedTuple, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -56,10 +55,8 @@ class Run:
     def __init__(self, resources: Resources, *, parallel: bool = True) -> None:
         threads, executor, progress = resources
         if executor is not None and not isinstance(executor, Executor):
-            raise TypeError(
-                "executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not "
-                f"{shown(executor)}"
-            )
+            wanted = "a concurrent.futures.Executor (for Dask, client.get_executor())"
+            raise TypeError(f"executor must be {wanted}, not {shown(executor)}")
         if executor is not None and threads is not None:
             raise ValueError("give threads or executor, not both: an executor's workers take the place of threads")
         self.threads = (_cores() if parallel else 1) if threads is None else whole("threads", threads, high=1024)
@@ -74,14 +71,11 @@ class Run:
         self._bar: Any = None
         self._began, self._done, self._runs_python = time.monotonic(), 0, not parallel
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> Self:
         # A user's functions may swallow a KeyboardInterrupt, as NumPy does inside Gymnasium's Blackjack.
         # So the signal is noted too, and raised again at the next sign of progress.
-        if (
-            self._runs_python
-            and threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        ):
+        may_swallow = self._runs_python and threading.current_thread() is threading.main_thread()
+        if may_swallow and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, self._interrupt)
         return self
 
@@ -99,7 +93,7 @@ class Run:
         if (was_interrupted or isinstance(error, KeyboardInterrupt)) and not isinstance(error, Interrupted):
             raise Interrupted from error
 
-    def until_interrupted(self) -> _UntilInterrupted:
+    def until_interrupted(self) -> "_UntilInterrupted":
         return _UntilInterrupted(self)
 
     def finish(self, result: Callable[[], T], *, has_work: bool = True) -> T:
@@ -129,18 +123,15 @@ class Run:
             self._bar.update(self._done - self._bar.n)
         elif self._wants_bar or (self._wants_bar is None and time.monotonic() - self._began > BAR_DELAY):
             if self._wants_bar or "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
-                self._bar = _bar_class()(
-                    total=self.total, initial=self._done, unit=f" {self.unit}", unit_scale=True, miniters=1
-                )
+                unit = f" {self.unit}"
+                self._bar = _bar_class()(total=self.total, initial=self._done, unit=unit, unit_scale=True, miniters=1)
             else:
                 self._wants_bar = False
 
 
-class _UntilInterrupted(NamedTuple):
-    run: Run
-
-    def __enter__(self) -> None:
-        pass
+class _UntilInterrupted(AbstractContextManager["_UntilInterrupted"]):
+    def __init__(self, run: Run) -> None:
+        self.run = run
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> bool:
         self.run.is_interrupted |= kind is KeyboardInterrupt

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from mcrs.core.types import Axes
 from mcrs.display.estimates import plot_comparison
 from mcrs.display.result import Column, Result, Rows, rounded, text
-from mcrs.results.estimate import Estimate, convergence_note, error_bar, estimate_columns, scope_of, verdict_notes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from mcrs.results.estimate import Estimate, convergence_note, estimate_columns, scope_of, verdict_notes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,31 +55,20 @@ class Comparison(Result):
         -------
         matplotlib.axes.Axes
         """
-        return plot_comparison({key: error_bar(it) for key, it in self.estimates.items()}, self.behavior_value, ax)
+        return plot_comparison(self._table_columns(), self.behavior_value, ax)
 
     def _heading(self) -> str:
         return f"Policy values{scope_of(next(iter(self.estimates.values())))}"
 
-    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+    def _table_columns(self, rows: Rows | None = None) -> dict[str, Column]:
         policy, estimator = map(list, zip(*self.estimates, strict=True))
         return {"policy": policy, "estimator": estimator, **estimate_columns(list(self.estimates.values()))}
 
     def _notes(self) -> list[str]:
-        notes = [
-            "Without behavior=, there is no improvement on it."
-            if self.behavior_value is None
-            else f"The policy that made the log earned {text(self.behavior_value)}."
-        ]
-        for name, gain in self.improvement.items():
-            notes.append(f"{name}: improvement {rounded(gain.value, gain.standard_error)}")
-            if gain.confidence_interval:
-                low, high = gain.confidence_interval
-                verdict = "better" if low > 0 else "worse" if high < 0 else "this log cannot tell"
-                if gain.doubts:
-                    verdict = f"the interval may not hold, as {gain.doubts[0]}"
-                notes[-1] += (
-                    f" ({rounded(low, gain.standard_error)} to {rounded(high, gain.standard_error)}): {verdict}."
-                )
+        notes = ["Without behavior=, there is no improvement on it."]
+        if self.behavior_value is not None:
+            notes = [f"The policy that made the log earned {text(self.behavior_value)}."]
+        notes += [f"{name}: improvement {_judged(gain)}" for name, gain in self.improvement.items()]
         assumptions = dict.fromkeys(assumption for it in self.estimates.values() for assumption in it.assumptions)
         common = [it for it in assumptions if all(it in estimate.assumptions for estimate in self.estimates.values())]
         notes += verdict_notes(common, ())
@@ -90,3 +76,16 @@ class Comparison(Result):
         if not all(it.reliable for it in self.estimates.values()):
             notes.append("Each estimate's `reasons` says why it is not reliable.")
         return notes + convergence_note(self.converged)
+
+
+def _judged(gain: Estimate) -> str:
+    value = rounded(gain.value, gain.standard_error)
+    if gain.confidence_interval is None:
+        return value
+    low, high = gain.confidence_interval
+    verdict = "this log cannot tell"
+    if gain.doubts:
+        verdict = f"the interval may not hold, as {gain.doubts[0]}"
+    elif low > 0 or high < 0:
+        verdict = "better" if low > 0 else "worse"
+    return f"{value} ({rounded(low, gain.standard_error)} to {rounded(high, gain.standard_error)}): {verdict}."

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs.core.arguments import floats, number
-from mcrs.core.types import Floats
+from mcrs.core.types import Axes, Floats
 from mcrs.display.estimates import plot_distribution
 from mcrs.display.result import Column, Result, Rows
 from mcrs.results.estimate import Interval, verdict_notes
 from mcrs.results.verdict import Numbers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Knots(NamedTuple):
@@ -84,7 +81,7 @@ class Distribution(Result):
             Shaped like `x`.
         """
         below = 0 * self.cumulative[:1]
-        return _like(np.concatenate([below, self.cumulative])[np.searchsorted(self.returns, _points(x), "right")])
+        return _like(np.append(below, self.cumulative)[np.searchsorted(self.returns, _points(x), "right")])
 
     def band(self, x: ArrayLike) -> Interval:
         """The bounds on `cdf(x)`, which hold at all `x` together.
@@ -100,8 +97,8 @@ class Distribution(Result):
             With ends shaped like `x`.
         """
         x, (least, most) = _points(x), self._range
-        low = np.concatenate([[0.0], self.knots.low])[np.searchsorted(self.knots.returns, x, "right")]
-        high = np.concatenate([self.knots.high, [1.0]])[np.searchsorted(self.knots.returns, x, "left")]
+        low = np.append(0.0, self.knots.low)[np.searchsorted(self.knots.returns, x, "right")]
+        high = np.append(self.knots.high, 1.0)[np.searchsorted(self.knots.returns, x, "left")]
         return Interval(*(_like(np.where(x < least, 0.0, np.where(x >= most, 1.0, end))) for end in (low, high)))
 
     def quantile(self, p: ArrayLike) -> Numbers:
@@ -134,8 +131,8 @@ class Distribution(Result):
             With ends shaped like `p`. Without `return_range`, an end may be infinite.
         """
         least, most = self._range
-        low = np.concatenate([[least], self.knots.returns])[np.searchsorted(self.knots.high, _probabilities(p))]
-        high = np.concatenate([self.knots.returns, [most]])[np.searchsorted(self.knots.low, _probabilities(p))]
+        low = np.append(least, self.knots.returns)[np.searchsorted(self.knots.high, _probabilities(p))]
+        high = np.append(self.knots.returns, most)[np.searchsorted(self.knots.low, _probabilities(p))]
         return Interval(_like(low.clip(least)), _like(high))
 
     def cvar(self, alpha: float) -> float:
@@ -167,13 +164,9 @@ class Distribution(Result):
         Interval
         """
         least, most = self._range
-        low = _tail_mean(
-            np.concatenate([[least], self.knots.returns.clip(least)]), np.concatenate([self.knots.high, [1.0]]), alpha
-        )
-        return Interval(
-            low,
-            _tail_mean(np.concatenate([self.knots.returns, [most]]), np.concatenate([self.knots.low, [1.0]]), alpha),
-        )
+        low = _tail_mean(np.append(least, self.knots.returns.clip(least)), np.append(self.knots.high, 1.0), alpha)
+        high = _tail_mean(np.append(self.knots.returns, most), np.append(self.knots.low, 1.0), alpha)
+        return Interval(low, high)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the CDF in its band.
@@ -195,9 +188,8 @@ class Distribution(Result):
 
     def _heading(self) -> str:
         limit = "" if self.time_limit is None else f", within the time limit of {self.time_limit:,} steps"
-        return (
-            f"Distribution of the return{limit}, from {self.episodes:,} episodes, {100 * self.confidence_level:g}% band"
-        )
+        band = f"{100 * self.confidence_level:g}% band"
+        return f"Distribution of the return{limit}, from {self.episodes:,} episodes, {band}"
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:
         returns = self.returns[rows(len(self.returns))]

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.core.arguments import choice
-from mcrs.core.types import Floats
-from mcrs.display.estimates import ErrorBar, plot_largest_weights, plot_sample_sizes
+from mcrs.core.types import Axes, Floats
+from mcrs.display.estimates import plot_largest_weights, plot_sample_sizes
 from mcrs.display.result import Column, Result, Rows, text
 from mcrs.results.pooling import pool
 from mcrs.results.sums import TableSums
 from mcrs.results.verdict import MIN_EFFECTIVE_SAMPLE_SIZE, Basis, Numbers, verdict
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Interval(NamedTuple):
@@ -193,13 +190,11 @@ class Estimate(Result):
         return estimate_columns([self])
 
     def _notes(self) -> list[str]:
-        found, notes = self.diagnostics, []
+        found, notes = self.diagnostics, convergence_note(self.converged)
         if len(found.largest_weights):
-            notes.append(
-                f"Effective sample size {text(found.effective_sample_size)}, mean weight {text(found.mean_weight)}"
-                + (f", Pareto k {found.pareto_k:.2f}." if np.isfinite(found.pareto_k) else ".")
-            )
-        notes += convergence_note(self.converged)
+            size, mean = text(found.effective_sample_size), text(found.mean_weight)
+            tail = f", Pareto k {found.pareto_k:.2f}" if np.isfinite(found.pareto_k) else ""
+            notes.insert(0, f"Effective sample size {size}, mean weight {mean}{tail}.")
         return notes + verdict_notes(self.assumptions, self.reasons)
 
 
@@ -211,11 +206,9 @@ def verdict_notes(assumptions: Sequence[str], reasons: Sequence[str]) -> list[st
 def convergence_note(converged: bool | None) -> list[str]:
     if converged is None:
         return []
-    return [
-        "The tolerance was met."
-        if converged
-        else "The tolerance was NOT met, by an interval that holds, within the cap."
-    ]
+    if converged:
+        return ["The tolerance was met."]
+    return ["The tolerance was NOT met, by an interval that holds, within the cap."]
 
 
 def scope_of(estimate: Estimate) -> str:
@@ -224,14 +217,10 @@ def scope_of(estimate: Estimate) -> str:
     return f"{limit}, from {estimate.episodes:,} episodes{level}"
 
 
-def error_bar(estimate: Estimate) -> ErrorBar:
-    low, high = estimate.confidence_interval or Interval(np.nan, np.nan)
-    return ErrorBar(estimate.value, low, high, estimate.reliable)
-
-
 def estimate_columns(estimates: Sequence[Estimate]) -> dict[str, Column]:
-    value, low, high, reliable = map(list, zip(*map(error_bar, estimates), strict=True))
-    errors = [it.standard_error for it in estimates]
+    low, high = map(list, zip(*(it.confidence_interval or (np.nan, np.nan) for it in estimates), strict=True))
+    value, errors = [it.value for it in estimates], [it.standard_error for it in estimates]
+    reliable = [it.reliable for it in estimates]
     return {"value": value, "standard_error": errors, "low": low, "high": high, "reliable": reliable}
 
 

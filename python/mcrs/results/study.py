@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mcrs.core.types import Floats, Ints
+from mcrs.core.types import Axes, Floats, Ints
 from mcrs.display.estimates import plot_study
 from mcrs.display.result import Column, Result, Rows, text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,22 +101,16 @@ class Study(Result):
         return plot_study(self.estimators, self.episodes, self.rmse, self.runs, ax)
 
     def _heading(self) -> str:
-        return (
-            f"Estimates of the exact value {text(self.exact_value)}, over {self.runs:,} runs, "
-            f"{100 * self.confidence_level:g}% intervals"
-        )
+        intervals = f"{100 * self.confidence_level:g}% intervals"
+        return f"Estimates of the exact value {text(self.exact_value)}, over {self.runs:,} runs, {intervals}"
 
     def _notes(self) -> list[str]:
         is_shared = len(self.estimators) > 1 and (self.low == self.low[0]).all() and (self.high == self.high[0]).all()
         return ["This interval is the same for every estimator: interval='t' gives each its own."] if is_shared else []
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:
-        columns = {
-            "estimator": np.repeat(self.estimators, len(self.episodes)),
-            "episodes": np.tile(self.episodes, len(self.estimators)),
-        }
-        columns |= {
-            name: getattr(self, name).ravel()
-            for name in ("bias", "variance", "rmse", "coverage", "median_width", "undefined")
-        }
+        columns = {"estimator": np.repeat(self.estimators, len(self.episodes))}
+        columns["episodes"] = np.tile(self.episodes, len(self.estimators))
+        for name in ("bias", "variance", "rmse", "coverage", "median_width", "undefined"):
+            columns[name] = getattr(self, name).ravel()
         return {name: column[rows(len(column))] for name, column in columns.items()}

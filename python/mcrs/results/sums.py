@@ -1,9 +1,7 @@
 """What a run has summed for a table of values, and what each entry's verdict and interval rest on."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -138,7 +136,7 @@ class TableSums(Record):
             support = np.fmin(support, (near / error) ** 2)
         return below, above, support
 
-    def in_range(self) -> TableSums:
+    def in_range(self) -> Self:
         """These sums, unless they contradict `return_range`."""
         if self.return_range is not None and self.question["lookahead"] is None:
             seen = self.moments.extremes(...)

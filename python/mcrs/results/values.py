@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,15 +13,12 @@ from mcrs.core.labels import find_or_index, plain, sample
 from mcrs.core.origin import Origin
 from mcrs.core.reading import HasTable
 from mcrs.core.table import Table, traced
-from mcrs.core.types import Flags, Floats, Ints
+from mcrs.core.types import Axes, Flags, Floats, Ints
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_values
 from mcrs.results.estimate import Estimate, Interval, convergence_note, entry_estimate, verdict_notes
 from mcrs.results.pooling import pool
 from mcrs.results.sums import TableSums
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Values(HasTable, Result):
@@ -72,11 +68,9 @@ class Values(HasTable, Result):
     @cached_property
     def table(self) -> Table:
         """The values as the rest of mcrs handles them. Its fields may change in any release."""
-        sums = self.sums
+        sums, summary = self.sums, self.sums.moments.summary
         origin = Origin(learned_from=sums.logs) | Origin(learned_from=sums.inputs.learned_from)
-        return Table(
-            frozen(sums.moments.summary.value), sums.labels, origin, sums.question["gamma"], sums.space, self.count
-        )
+        return Table(frozen(summary.value), sums.labels, origin, sums.question["gamma"], sums.space, self.count)
 
     @property
     def value(self) -> Floats:
@@ -158,15 +152,12 @@ class Values(HasTable, Result):
         -------
         matplotlib.axes.Axes
         """
-        return plot_values(
-            self.sums.space, self.value, self.confidence_interval, self.confidence_level, self.description, ax
-        )
+        space, level = self.sums.space, self.confidence_level
+        return plot_values(space, self.value, self.confidence_interval, level, self.description, ax)
 
     def _heading(self) -> str:
-        return (
-            f"{self.description}, from {self.episodes:,} episodes ({self.steps:,} steps), "
-            f"{100 * self.confidence_level:g}% intervals"
-        )
+        intervals = f"{100 * self.confidence_level:g}% intervals"
+        return f"{self.description}, from {self.episodes:,} episodes ({self.steps:,} steps), {intervals}"
 
     def _columns_of(self, cells: Ints) -> dict[str, Column]:
         entries = np.unravel_index(cells, self.shape)

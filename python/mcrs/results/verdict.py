@@ -133,37 +133,32 @@ class Verdict(NamedTuple):
 
 def verdict(basis: Basis, *, allows_for_weights: bool = True) -> Verdict:
     """For one estimate, whose interval may or may not widen where weight is missing."""
-    failed = [check for check in _checks(basis, allows_for_weights) if check.fails]
-    reasons = tuple(check.reason() for check in failed)
-    return Verdict(reasons, tuple(it for it, check in zip(reasons, failed, strict=True) if check.undermines_interval))
+    if basis.standard_error == 0:
+        return Verdict()
+    failed = [it for it in (*_spread_checks(basis), *_weight_checks(basis, not allows_for_weights)) if it.fails]
+    return Verdict(tuple(it.reason() for it in failed), tuple(it.reason() for it in failed if it.undermines_interval))
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def table_verdict(basis: Basis) -> tuple[Numbers, Numbers]:
     """Which entries are reliable, and which have an interval that holds."""
-    reliable = holds = np.ones(np.shape(basis.value), bool)
-    with np.errstate(invalid="ignore", over="ignore"):
-        for check in _checks(basis, True):
-            reliable = reliable & np.logical_not(check.fails)
-            holds = holds & np.logical_not(check.fails & check.undermines_interval)
-    return reliable, holds
+    fails = is_undermined = np.zeros(np.shape(basis.value), bool)
+    for check in (*_spread_checks(basis), *_weight_checks(basis, False)):
+        fails = fails | check.fails
+        is_undermined = is_undermined | (check.fails & check.undermines_interval)
+    is_exact = basis.standard_error == 0
+    return is_exact | ~fails, is_exact | ~is_undermined
 
 
 def _is_nan(numbers: Numbers) -> Numbers:
     return numbers != numbers
 
 
-def _checks(it: Basis, allows_for_weights: bool) -> Iterator[Check]:
-    is_sampled = it.standard_error != 0
-    for check in (*_spread_checks(it), *_weight_checks(it, not allows_for_weights)):
-        yield Check(check.fails & is_sampled, check.reason, check.undermines_interval)
-
-
 def _spread_checks(it: Basis) -> Iterator[Check]:
     has_value, size = it.value == it.value, it.effective_sample_size
     rests_on_sample = _is_nan(it.model_error) & (not it.is_bounded)
-    yield Check(
-        _is_nan(it.value), lambda: "this cannot tell: no episode that the policy could have had keeps any weight"
-    )
+    no_weight = "this cannot tell: no episode that the policy could have had keeps any weight"
+    yield Check(_is_nan(it.value), lambda: no_weight)
     yield Check(
         has_value & (_is_nan(it.standard_error) | _is_nan(it.error_of_returns)),
         lambda: "the returns show no spread, which is no proof that they have none (return_range bounds the interval)",
@@ -173,10 +168,8 @@ def _spread_checks(it: Basis) -> Iterator[Check]:
         lambda: f"the effective sample size is {size:.3g}, under {MIN_EFFECTIVE_SAMPLE_SIZE}",
         rests_on_sample & (size < MIN_FOR_A_RANGE_SEEN),
     )
-    yield Check(
-        (it.standard_error > 0) & (it.variance_support < MIN_VARIANCE_SUPPORT),
-        lambda: f"the variance rests on about {it.variance_support:.0f} of the episodes",
-    )
+    rests_on_few = (it.standard_error > 0) & (it.variance_support < MIN_VARIANCE_SUPPORT)
+    yield Check(rests_on_few, lambda: f"the variance rests on about {it.variance_support:.0f} of the episodes")
     yield Check(
         it.has_heavy_tail,
         lambda: (
@@ -215,11 +208,9 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
         lambda: f"the weights have a heavy tail (Pareto k is {it.pareto_k:.2f}, not under {MAX_PARETO_K})",
         undermine,
     )
-    yield Check(
-        ((it.pareto_k >= FINITE_VARIANCE_K) & it.weight_departs(1)[0]) > is_low,
-        mean_weight(f"and the weights' tail is heavy (Pareto k is {it.pareto_k:.2f}): the heaviest may be missing"),
-        undermine,
-    )
+    may_lack_heaviest = (it.pareto_k >= FINITE_VARIANCE_K) & it.weight_departs(1)[0]
+    finding = f"and the weights' tail is heavy (Pareto k is {it.pareto_k:.2f}): the heaviest may be missing"
+    yield Check(may_lack_heaviest > is_low, mean_weight(finding), undermine)
     lost = it.unsupported + it.unseen
     below, above = (it.room_below, it.room_above) if it.is_bounded else (it.below, it.above)
     limit = MAX_GAP_PULL * it.standard_error
@@ -229,11 +220,8 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
         lambda: f"{100 * min(lost, 1):.2g}% of the target's episodes go where the log cannot follow: {it.gap}",
         undermine,
     )
-    yield Check(
-        it.lacks_returns,
-        lambda: "the returns of the missing episodes could be anything: declare return_range to bound the interval",
-        undermine,
-    )
+    unbounded = "the returns of the missing episodes could be anything: declare return_range to bound the interval"
+    yield Check(it.lacks_returns, lambda: unbounded, undermine)
 
 
 def t_quantile(level: float, degrees_of_freedom: Numbers) -> Floats:
@@ -249,39 +237,39 @@ def t_quantile(level: float, degrees_of_freedom: Numbers) -> Floats:
     return np.reshape(quantiles, np.shape(degrees_of_freedom))
 
 
+@np.errstate(all="ignore")
 def t_margins(it: Basis, level: float) -> tuple[Numbers, Numbers]:
     """How far Student's interval reaches below and above the value, widened for what the episodes may lack.
 
     docs/methods.md has the formula. With the defaults of `Basis`, it is the plain t interval.
     """
     t = t_quantile(level, it.degrees_of_freedom)
-    with np.errstate(all="ignore"):
-        is_modelled = np.isfinite(it.model_error)
-        raised = it.standard_error * np.fmax(1, np.divide(it.model_error, it.error_of_returns))
-        error = np.where(it.lacks_spread, np.fmax(it.standard_error, it.model_error), raised)
-        has_spread = np.isfinite(it.standard_error * t)
-        unseen_share = -np.expm1(np.log((1 - level) / 2) / np.maximum(it.effective_sample_size, 1e-9))
-        lost = np.clip(np.maximum(1 - it.mean_weight - ROUNDING, it.unsupported + it.unseen), 0, 1)
-        may_be_lost = np.fmin(np.where(has_spread, t, 2) * it.mean_weight_error / np.maximum(it.mean_weight, 1), 1)
-        is_unbounded = it.lacks_returns | (~has_spread & (not it.is_bounded))
+    is_modelled = np.isfinite(it.model_error)
+    raised = it.standard_error * np.fmax(1, np.divide(it.model_error, it.error_of_returns))
+    error = np.where(it.lacks_spread, np.fmax(it.standard_error, it.model_error), raised)
+    has_spread = np.isfinite(it.standard_error * t)
+    unseen_share = -np.expm1(np.log((1 - level) / 2) / np.maximum(it.effective_sample_size, 1e-9))
+    lost = np.maximum(1 - it.mean_weight - ROUNDING, it.unsupported + it.unseen).clip(0, 1)
+    may_be_lost = np.fmin(np.where(has_spread, t, 2) * it.mean_weight_error / np.maximum(it.mean_weight, 1), 1)
+    is_unbounded = it.lacks_returns | (~has_spread & (not it.is_bounded))
 
-        def margin(seen: Numbers, room: Numbers, skew: Numbers) -> Numbers:
-            lean = np.where(is_modelled | it.is_bounded, 0, 3 * (t * np.clip(np.fmax(skew, 0), 0, 1)) ** 2)
-            sampled = np.where(has_spread, error * (lean + np.hypot(lean, t)), 0)
-            rare = np.where(is_modelled & has_spread, 0, unseen_share * room)
-            reach = room if it.is_bounded else seen
-            total = np.hypot(np.hypot(sampled, rare), may_be_lost * reach) + lost * reach
-            return np.where(it.standard_error == 0, 0, np.where(is_unbounded, np.inf, total))
+    def margin(seen: Numbers, room: Numbers, skew: Numbers) -> Numbers:
+        lean = np.where(is_modelled | it.is_bounded, 0, 3 * (t * np.minimum(np.fmax(skew, 0), 1)) ** 2)
+        sampled = np.where(has_spread, error * (lean + np.hypot(lean, t)), 0)
+        rare = np.where(is_modelled & has_spread, 0, unseen_share * room)
+        reach = room if it.is_bounded else seen
+        total = np.hypot(np.hypot(sampled, rare), may_be_lost * reach) + lost * reach
+        return np.where(it.standard_error == 0, 0, np.where(is_unbounded, np.inf, total))
 
-        skew = it.pull_up - it.pull_down
-        return margin(it.below, it.room_below, -skew), margin(it.above, it.room_above, skew)
+    skew = it.pull_up - it.pull_down
+    return margin(it.below, it.room_below, -skew), margin(it.above, it.room_above, skew)
 
 
+@np.errstate(invalid="ignore")
 def t_interval(it: Basis, level: float, return_range: tuple[float, float] | None) -> tuple[Numbers, Numbers]:
     below, above = t_margins(it, level)
     least, most = return_range or (-math.inf, math.inf)
-    with np.errstate(invalid="ignore"):
-        return np.clip(it.value - below, least, most), np.clip(it.value + above, least, most)
+    return (it.value - below).clip(least, most), (it.value + above).clip(least, most)
 
 
 def room(value: Numbers, bounds: tuple[float, float] | None, model: ModelSpread | None) -> tuple[Numbers, Numbers]:

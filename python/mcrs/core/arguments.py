@@ -132,7 +132,7 @@ def _refuse_first(name: str, array: Array, wrong: Flags, wanted: str) -> None:
 
 def frozen(array: SomeArray) -> SomeArray:
     """Makes an array that mcrs owns read-only."""
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 

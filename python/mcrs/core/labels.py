@@ -1,7 +1,6 @@
 """The names of states and actions, and how tables under different names line up."""
 
 import datetime
-import math
 import numbers
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -220,9 +219,7 @@ def pandas_labels(table: Any) -> list[Labels]:
 
 def is_blank(value: object) -> bool:
     """Whether this is any library's null."""
-    return (
-        value is None
-        or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
-        or (type(value).__name__ in ("Decimal", "datetime64", "timedelta64") and bool(value != value))
-        or (isinstance(value, (float, np.floating)) and math.isnan(value))
-    )
+    kind = type(value).__name__
+    if isinstance(value, (float, np.floating)) or kind in ("Decimal", "datetime64", "timedelta64"):
+        return bool(value != value)
+    return value is None or kind in ("NAType", "NaTType", "MaskedConstant")

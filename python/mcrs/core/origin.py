@@ -84,11 +84,9 @@ def share_episodes(old: Sequence[Provenance], new: Sequence[Provenance]) -> bool
     cutoff = np.uint64(min(2**64 - 1, 2**64 * SAMPLED // min(len(before.ids), len(after.ids))))
     matches = _Matches(before, cutoff)
     large_parts = (Fingerprints.of([it]) for it in new if len(new) > 1 and len(it.places) >= FEWEST_IN_A_PART)
-    return (
-        matches.under_same_ids(after, 1)
-        or any(matches.under_same_ids(part, FEWEST_IN_A_PART) for part in large_parts)
-        or _share_unique_steps(before.contents[before.contents <= cutoff], after.contents[after.contents <= cutoff])
-    )
+    if matches.under_same_ids(after, 1) or any(matches.under_same_ids(it, FEWEST_IN_A_PART) for it in large_parts):
+        return True
+    return _share_unique_steps(before.contents[before.contents <= cutoff], after.contents[after.contents <= cutoff])
 
 
 def _share_places(old: Sequence[Provenance], new: Sequence[Provenance]) -> bool:

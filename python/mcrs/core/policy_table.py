@@ -108,10 +108,10 @@ class PolicyTable(HasOrigin, Record):
         uncovered = (self.probabilities[states] > 0) & (behavior.probabilities[states] == 0)
         if uncovered.any():
             row, action = np.argwhere(uncovered)[0]
+            place = self.space.place(np.arange(len(self.defined))[states][row], action)
             raise SupportError(
-                f"{self.space.place(np.arange(len(self.defined))[states][row], action)}: the target policy takes this "
-                "action, but the behaviour policy never does, so no episode can show what follows it. Soften the "
-                "behaviour policy, or use policy.restrict(behavior, max_ratio)"
+                f"{place}: the target policy takes this action, but the behaviour policy never does, so no episode can "
+                "show what follows it. Soften the behaviour policy, or use policy.restrict(behavior, max_ratio)"
             )
 
     def derived(self, table: Floats, other: PolicyTable) -> PolicyTable:

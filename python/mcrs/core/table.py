@@ -11,7 +11,7 @@ from mcrs.core.labels import LabelIndex, Labels, Names, pandas_labels, places, r
 from mcrs.core.origin import GIVEN, HasOrigin, Origin, origin_of
 from mcrs.core.record import Record
 from mcrs.core.space import Space
-from mcrs.core.types import Array, Flags, Floats, Ints
+from mcrs.core.types import Array, Flags, Floats
 
 
 class Table(HasOrigin, Record):
@@ -22,7 +22,7 @@ class Table(HasOrigin, Record):
     gamma: float | None = None
     """For values, the discount that they are known to have."""
     space: Space | None = None
-    counts: Ints | None = None
+    counts: Floats | None = None
     """For mcrs's own estimates, the visits behind each."""
 
     def labels_in(self, name: str, space: Space) -> Sequence[Labels]:

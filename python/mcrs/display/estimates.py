@@ -63,14 +63,13 @@ def plot_largest_weights(shares: Floats, episodes: int, ax: Axes | None) -> Axes
     return ax
 
 
-def plot_distribution(
-    returns: Floats, cdf_and_band: Callable[[Floats], Sequence[Floats]], level: float, ax: Axes | None
-) -> Axes:
+def plot_distribution(returns: Floats, curves: Callable[..., Sequence[Floats]], level: float, ax: Axes | None) -> Axes:
+    """`curves` gives the CDF, and the ends of its band, at any returns."""
     ax = axes(ax)
     margin = 0.05 * (returns[-1] - returns[0]) or 1
     jumps = returns[:: 1 + len(returns) // 1000]
     x = np.unique(np.concatenate([np.linspace(returns[0] - margin, returns[-1] + margin, 1000), jumps]))
-    cdf, low, high = cdf_and_band(x)
+    cdf, low, high = curves(x)
     band = ax.fill_between(x, low, high, step="post", alpha=0.25, linewidth=0)
     (line,) = ax.step(x, cdf, where="post")
     ax.set(title="Distribution of the return", xlabel="return", ylabel="probability of at most this return")

@@ -10,8 +10,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from typing import NamedTuple
 
+from mcrs.core.record import Record
 from mcrs.engine.records import Worker
 
 TASK_SECONDS = 0.1
@@ -19,7 +19,7 @@ TASKS_IN_FLIGHT = 64
 JOBS_KEPT = 4
 
 
-class Job(NamedTuple):
+class Job(Record):
     run: Callable[[Worker], list[bytes]]
     check: Callable[[], None] | None
 
@@ -28,7 +28,7 @@ _jobs: dict[str, Job] = {}
 _process = os.urandom(16).hex()
 
 
-class Reply(NamedTuple):
+class Reply(Record):
     worker: str
     results: list[bytes] | None
     seconds: float

@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcrs import _native
+from mcrs.core.record import Record
 from mcrs.core.types import Codes, Flags, Floats, Ints
+
+# A `Record` is quicker to define. What every small call makes is a named tuple, which is quicker to make.
 
 Cells: TypeAlias = Literal["states", "pairs", "episode"]
 """What a table has an entry for. "episode" is the one return of a whole episode."""
@@ -63,7 +66,7 @@ class Ratios(NamedTuple):
     clip: float = np.inf
 
 
-class ValueModel(NamedTuple):
+class ValueModel(Record):
     q: StepColumn
     v: StepColumn
 
@@ -92,7 +95,7 @@ class PredictionSpec(NamedTuple):
     window: int | None = None
 
 
-class LearningSpec(NamedTuple):
+class LearningSpec(Record):
     n_states: int
     n_actions: int
     gamma: float
@@ -106,7 +109,7 @@ class LearningSpec(NamedTuple):
     prefers_tried: bool = False
 
 
-class LearnerArrays(NamedTuple):
+class LearnerArrays(Record):
     q: Floats
     weights: Floats
     greedy: NDArray[np.uint32]
@@ -123,7 +126,7 @@ class ReturnsSpec(NamedTuple):
     by_pair: bool
 
 
-class EvidenceSpec(NamedTuple):
+class EvidenceSpec(Record):
     weights: Floats
     returns: Floats
     least: float
@@ -131,7 +134,7 @@ class EvidenceSpec(NamedTuple):
     weight_bound: float
 
 
-class Sensitivities(NamedTuple):
+class Sensitivities(Record):
     """How a fitted model's value moves with one more reward of a pair, one more known outcome, and one more move."""
 
     mean_reward: Floats
@@ -142,7 +145,7 @@ class Sensitivities(NamedTuple):
     by_move: Floats
 
 
-class Records(NamedTuple):
+class Records(Record):
     """Numbers for each episode, to be summed over resamples. Without `offsets`, all have equally many."""
 
     numbers: Floats
@@ -167,14 +170,14 @@ class Worker(NamedTuple):
     last: int
 
 
-class ResamplingSpec(NamedTuple):
+class ResamplingSpec(Record):
     sizes: Ints
     seed: int
     threads: int
     host: Host
 
 
-class Summary(NamedTuple):
+class Summary(Record):
     """Of each entry of a table."""
 
     visits: Floats
@@ -184,7 +187,7 @@ class Summary(NamedTuple):
     degrees_of_freedom: Floats
 
 
-class Extremes(NamedTuple):
+class Extremes(Record):
     """What the verdict needs beside the `Summary`."""
 
     least: Floats
@@ -197,7 +200,7 @@ class Extremes(NamedTuple):
     mean_weight_error: Floats
 
 
-class StepMeans(NamedTuple):
+class StepMeans(Record):
     """Of each step of a log, under that step's normalised weights."""
 
     reward: Floats
@@ -205,7 +208,7 @@ class StepMeans(NamedTuple):
     effective_sample_size: Floats
 
 
-class Spread(NamedTuple):
+class Spread(Record):
     standard_error: float
     """NaN where there is no spread."""
     support: float

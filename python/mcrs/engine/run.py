@@ -33,7 +33,7 @@ class Resources(NamedTuple):
 ALONE = Resources(threads=1, progress=False)
 
 
-def generator(rng: Seed) -> np.random.Generator:
+def generator(rng: Seed) -> "np.random.Generator":  # quoted, since numpy.random is slow to import
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:

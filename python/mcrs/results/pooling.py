@@ -42,22 +42,19 @@ def merge_sums(runs: Sequence[TableSums]) -> TableSums:
         return runs[0]
     first, masks = runs[0], (Table(_mask(it.space).astype(float), [it.space.states, it.space.actions]) for it in runs)
     allowed = merge_tables(masks, np.maximum)
-
-    def whole(table: Table) -> Floats:
-        return np.ascontiguousarray(rearranged(table.values, table.labels, allowed.labels, 0.0))
-
-    moments = whole(merge_tables((Table(it.moments.sums, it.labels) for it in runs), first.moments.added))
+    space = Space(allowed.labels[0], allowed.labels[1], allowed.values > 0, first.space.layout)
+    moments = _moved(merge_tables((Table(it.moments.sums, it.labels) for it in runs), first.moments.added), space)
     lost = target = None
     if gaps := [(Table(it.lost.sums, it.labels), it.lost.example) for it in runs if it.lost]:
-        lost = LostWeight(whole(merge_tables((table for table, _ in gaps), np.add)), gaps[0][1])
+        lost = LostWeight(_moved(merge_tables((table for table, _ in gaps), np.add), space), gaps[0][1])
     # Raised by 1, so that 0 is "unknown".
     if targets := [Table(np.nan_to_num(it.target.values + 1), it.target.labels) for it in runs if it.target]:
-        raised = whole(merge_tables(targets, np.maximum))
+        raised = _moved(merge_tables(targets, np.maximum), space)
         target = Table(np.where(raised.any(axis=1, keepdims=True), raised.clip(1) - 1, np.nan), allowed.labels)
     exact = [it.exact for it in runs if it.exact is not None]
     models = [it.model for it in runs if it.model is not None]
     return first._replace(
-        space=Space(allowed.labels[0], allowed.labels[1], allowed.values > 0, first.space.layout),
+        space=space,
         moments=Moments(moments, first.moments.kind),
         episodes=sum(it.episodes for it in runs),
         steps=sum(it.steps for it in runs),
@@ -99,11 +96,13 @@ def with_labels(sums: TableSums, states: Labels, actions: Labels) -> TableSums:
 
 
 def _under(sums: TableSums, space: Space) -> TableSums:
-    def moved(cells: Floats) -> Floats:
-        return np.ascontiguousarray(rearranged(cells, sums.labels, [space.states, space.actions], 0.0))
+    moments = Moments(_moved(Table(sums.moments.sums, sums.labels), space), sums.moments.kind)
+    lost = sums.lost and sums.lost._replace(sums=_moved(Table(sums.lost.sums, sums.labels), space))
+    return sums._replace(space=space, moments=moments, lost=lost)
 
-    lost = sums.lost and sums.lost._replace(sums=moved(sums.lost.sums))
-    return sums._replace(space=space, moments=Moments(moved(sums.moments.sums), sums.moments.kind), lost=lost)
+
+def _moved(table: Table, space: Space) -> Floats:
+    return np.ascontiguousarray(rearranged(table.values, table.labels, [space.states, space.actions], 0.0))
 
 
 def _mask(space: Space) -> Flags:

@@ -69,13 +69,16 @@ class Values(HasTable, Result):
     def table(self) -> Table:
         """The values as the rest of mcrs handles them. Its fields may change in any release."""
         sums, summary = self.sums, self.sums.moments.summary
-        origin = Origin(learned_from=sums.logs) | Origin(learned_from=sums.inputs.learned_from)
-        return Table(frozen(summary.value), sums.labels, origin, sums.question["gamma"], sums.space, self.count)
+        origin = Origin(learned_from=sums.logs)
+        if sums.inputs.learned_from:
+            origin |= Origin(learned_from=sums.inputs.learned_from)
+        return Table(frozen(summary.value), sums.labels, origin, sums.question["gamma"], sums.space, summary.visits)
 
     @property
     def value(self) -> Floats:
         """The estimates, NaN for an entry that has no visits or no weight."""
-        return traced(self.table.values, self.origin, self.table.labels, self.table.gamma)
+        table = self.table
+        return traced(table.values, table.origin, table.labels, table.gamma)
 
     @property
     def standard_error(self) -> Floats:

@@ -159,10 +159,8 @@ def _spread_checks(it: Basis) -> Iterator[Check]:
     rests_on_sample = _is_nan(it.model_error) & (not it.is_bounded)
     no_weight = "this cannot tell: no episode that the policy could have had keeps any weight"
     yield Check(_is_nan(it.value), lambda: no_weight)
-    yield Check(
-        has_value & (_is_nan(it.standard_error) | _is_nan(it.error_of_returns)),
-        lambda: "the returns show no spread, which is no proof that they have none (return_range bounds the interval)",
-    )
+    no_spread = "the returns show no spread, which is no proof that they have none (return_range bounds the interval)"
+    yield Check(has_value & (_is_nan(it.standard_error) | _is_nan(it.error_of_returns)), lambda: no_spread)
     yield Check(
         has_value & (size < MIN_EFFECTIVE_SAMPLE_SIZE),
         lambda: f"the effective sample size is {size:.3g}, under {MIN_EFFECTIVE_SAMPLE_SIZE}",

@@ -177,7 +177,7 @@ class ResamplingSpec(Record):
     host: Host
 
 
-class Summary(Record):
+class Summary(NamedTuple):
     """Of each entry of a table."""
 
     visits: Floats

@@ -1,7 +1,6 @@
 """The names of states and actions, and how tables under different names line up."""
 
 import datetime
-import math
 import numbers
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -55,11 +54,8 @@ def as_labels(name: str, labels: LabelsLike, size: int | None = None) -> Labels:
         raise TypeError(f"the labels in {name} must be hashable ({error})") from None
     if repeated:
         raise ValueError(f"{name} has the label {repeated[0]!r} twice")
-    return as_labels(
-        name,
-        range(len(names)) if names == tuple(range(len(names))) and type(names[0] if names else 0) is int else names,
-        size,
-    )
+    are_indices = names == tuple(range(len(names))) and (not names or type(names[0]) is int)
+    return as_labels(name, range(len(names)) if are_indices else names, size)
 
 
 def plain(value: Any) -> Any:
@@ -179,9 +175,9 @@ class LabelIndex:
     def add(self, labels: Labels) -> Ints:
         """The place of each of `labels`."""
         if self._places is None:
-            if isinstance(labels, range) and isinstance(self._first, range):
+            are_indices = isinstance(labels, range) and isinstance(self._first, range)
+            if are_indices or labels is self._first:
                 self._first = max(self._first, labels, key=len)
-            if labels is self._first or (isinstance(labels, range) and isinstance(self._first, range)):
                 return np.arange(len(labels))
             self._places = {label: place for place, label in enumerate(self._first)}
         known = self._places
@@ -223,9 +219,7 @@ def pandas_labels(table: Any) -> list[Labels]:
 
 def is_blank(value: object) -> bool:
     """Whether this is any library's null."""
-    return (
-        value is None
-        or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
-        or (type(value).__name__ in ("Decimal", "datetime64", "timedelta64") and bool(value != value))
-        or (isinstance(value, (float, np.floating)) and math.isnan(value))
-    )
+    kind = type(value).__name__
+    if isinstance(value, (float, np.floating)) or kind in ("Decimal", "datetime64", "timedelta64"):
+        return bool(value != value)
+    return value is None or kind in ("NAType", "NaTType", "MaskedConstant")

@@ -1,7 +1,5 @@
 """Where a table's numbers came from, and whether two sets of episodes are in part the same."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -38,7 +36,7 @@ class Origin(Record):
     def __bool__(self) -> bool:
         return self.is_estimated or bool(self.learned_from)
 
-    def __or__(self, other: Origin) -> Origin:
+    def __or__(self, other: "Origin") -> "Origin":
         if not self or not other or self is other:
             return self or other
         episodes = {id(it): it for it in (*self.learned_from, *other.learned_from)}
@@ -63,7 +61,7 @@ class Fingerprints(NamedTuple):
     contents: Hashes
 
     @staticmethod
-    def of(logs: Sequence[Provenance]) -> Fingerprints:
+    def of(logs: Sequence[Provenance]) -> "Fingerprints":
         known = [(it.ids, it.contents) for it in logs if it.ids is not None and it.contents is not None]
         return Fingerprints(*(np.concatenate([np.empty(0, np.uint64), *(it[i] for it in known)]) for i in (0, 1)))
 
@@ -86,11 +84,9 @@ def share_episodes(old: Sequence[Provenance], new: Sequence[Provenance]) -> bool
     cutoff = np.uint64(min(2**64 - 1, 2**64 * SAMPLED // min(len(before.ids), len(after.ids))))
     matches = _Matches(before, cutoff)
     large_parts = (Fingerprints.of([it]) for it in new if len(new) > 1 and len(it.places) >= FEWEST_IN_A_PART)
-    return (
-        matches.under_same_ids(after, 1)
-        or any(matches.under_same_ids(part, FEWEST_IN_A_PART) for part in large_parts)
-        or _share_unique_steps(before.contents[before.contents <= cutoff], after.contents[after.contents <= cutoff])
-    )
+    if matches.under_same_ids(after, 1) or any(matches.under_same_ids(it, FEWEST_IN_A_PART) for it in large_parts):
+        return True
+    return _share_unique_steps(before.contents[before.contents <= cutoff], after.contents[after.contents <= cutoff])
 
 
 def _share_places(old: Sequence[Provenance], new: Sequence[Provenance]) -> bool:

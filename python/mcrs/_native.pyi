@@ -4,49 +4,6 @@ from typing import Any, Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = [
-    "HISTORY_FIELDS",
-    "HISTORY_POINTS",
-    "MAX_SIZE",
-    "MIN_PROBABILITY",
-    "MOMENT_WIDTHS",
-    "Counts",
-    "Fault",
-    "Model",
-    "Policy",
-    "Random",
-    "Start",
-    "StepTotals",
-    "__version__",
-    "agent_calls",
-    "cores",
-    "deal",
-    "diagnose",
-    "digest",
-    "discount_aware",
-    "discounted_sums",
-    "episode_terms",
-    "fill_alternate",
-    "fingerprints",
-    "learn",
-    "merge_moments",
-    "model_effects",
-    "moments_kind",
-    "onward_gaps",
-    "pair_ratios",
-    "predict",
-    "propensities",
-    "resample",
-    "rollout",
-    "spread",
-    "step_ratios",
-    "summarise",
-    "tally",
-    "text_digests",
-    "value_interval",
-    "variance_support",
-]
-
 _Floats: TypeAlias = NDArray[np.float64]
 _Ints: TypeAlias = NDArray[np.int64]
 _Flags: TypeAlias = NDArray[np.bool_]

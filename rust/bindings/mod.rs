@@ -54,6 +54,7 @@ mod native {
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         module.add("HISTORY_FIELDS", PyTuple::new(module.py(), crate::control::HistoryPoint::FIELDS)?)?;
-        module.add("MOMENT_WIDTHS", super::moments::widths(module.py())?)
+        module.add("MOMENT_WIDTHS", super::moments::widths(module.py())?)?;
+        module.delattr("__all__") // or the stub would have to repeat it
     }
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from mcrs.core.origin import Origin
 from mcrs.core.policy_table import Fallback, PolicyTable, choices
 from mcrs.core.space import Space
 from mcrs.core.table import traced
-from mcrs.core.types import Floats, Ints
+from mcrs.core.types import Axes, Floats, Ints
 from mcrs.display.estimates import plot_history
 from mcrs.display.result import Column, Result, Rows
 from mcrs.engine.run import Resources, Run
@@ -30,9 +30,6 @@ from mcrs.logs.partitions import Partitions
 from mcrs.models.tabular import Tallies
 from mcrs.policy import Policy, choice_columns
 from mcrs.results.values import Values
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Checkpoint(NamedTuple):

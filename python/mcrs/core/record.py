@@ -22,6 +22,7 @@ class Record:
 
     def _replace(self, **changes: object) -> Self:
         """What has been cached stays behind."""
+        assert all(name in self._fields for name in changes), changes  # mypy checks only the constructor's
         own, twin = self.__dict__, object.__new__(type(self))
         twin.__dict__.update({name: own[name] for name in self._fields if name in own}, **changes)
         return twin

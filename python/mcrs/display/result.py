@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
+from html import escape
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -18,7 +19,6 @@ Rows: TypeAlias = Callable[[int], Ints | slice]
 """Turns a table's number of rows into an index of those that are wanted."""
 SHOWN_ROWS = 16
 ESTIMATES = "value", "standard_error", "low", "high"
-HTML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#x27;"})
 
 
 class Result(abc.ABC):
@@ -82,7 +82,7 @@ class Result(abc.ABC):
 
     def _repr_html_(self) -> str:
         def tagged(tag: str, texts: Sequence[str]) -> str:
-            return "".join(f"<{tag}>{text.translate(HTML_ESCAPES)}</{tag}>" for text in texts)
+            return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
         header, *rows = self._cells()
         body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)

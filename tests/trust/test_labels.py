@@ -178,3 +178,26 @@ def test_the_argmax_of_exact_values_is_a_position_though_actions_are_numbers():
     env = mcrs.MDP.from_arrays(np.ones((1, 3, 1)), [[0.0, 1, 2]], start=0, actions=[-1, 0, 1])
     for q in (mcrs.exact.action_values(env, {0: 0}, gamma=0), mcrs.exact.solve(env, gamma=0).action_values):
         assert mcrs.exact.policy_value(env, q.argmax(axis=1), gamma=0) == 2
+
+
+@pytest.mark.parametrize("actions", [("left", "right"), (-1, 1)])
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_on_a_rollout_a_bare_array_follows_the_environments_order(actions, in_parts):
+    walk = MDP.from_outcomes(*mcrs.envs.random_walk().outcomes, start=2, actions=actions)
+    target, behavior = np.tile([0.2, 0.8], (5, 1)), np.tile([0.4, 0.6], (5, 1))
+    log = mcrs.rollout(walk, behavior, episodes=3000, rng=0)
+    source = [log[:1000], log[1000:]] if in_parts else log
+
+    def labelled(table):
+        return Policy(table, states=walk.states, actions=actions)
+
+    forms = [(target, labelled(target)), (Policy(target), labelled(target))]
+    forms.append(([1] * 5, dict.fromkeys(range(5), actions[1])))
+    for call in (mcrs.policy_value, mcrs.state_values, mcrs.action_values):
+        for bare, named in forms:
+            np.testing.assert_array_equal(call(source, bare).value, call(source, named).value)
+            np.testing.assert_array_equal(
+                call(source, bare, behavior=behavior).value, call(source, named, behavior=labelled(behavior)).value
+            )
+    bare, named = (mcrs.control.off_policy(source, behavior=it) for it in (behavior, labelled(behavior)))
+    np.testing.assert_array_equal(bare.q, named.q)

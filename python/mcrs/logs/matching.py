@@ -24,7 +24,8 @@ def widened(log: Log, policy: object, name: str = "policy") -> tuple[Log, Policy
     the log's labels."""
     given = tabulated(policy, log.tabular().space, name)
     states, actions = own = labels_of(given, log.space, name)
-    if given.has_bare_actions and isinstance(log.actions, Names):
+    if given.has_bare_actions and isinstance(log.actions, Names) and not log.is_ordered:
+        # With no order to follow, the columns stand for the integers as written.
         actions = as_labels("actions", np.flatnonzero(given.probabilities.any(axis=0)).tolist())
     _check_actions_meet(log.actions, actions, name)
     log = log.with_actions(union(log.actions, actions))

@@ -54,9 +54,7 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
                 archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
                 for number, array in enumerate(arrays):
                     with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(
-                            member, np.require(array, requirements="C"), (1, 0), allow_pickle=False
-                        )
+                        np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -87,13 +85,13 @@ def load(path: str | os.PathLike[str]) -> Any:
             manifest = json.loads(_member(archive, MANIFEST, size).read())
             if manifest["format"] != FORMAT:
                 raise ValueError("its manifest is another program's")
-            if manifest["version"] <= VERSION:
-                version = manifest["version"]
+            version = manifest["version"]
+            if version <= VERSION:
                 return decode(manifest["object"], lambda number: _array(archive, f"{number}.npy", size), version)
         except (*DAMAGE, *MISFITS) as error:
             raise ValueError(f"{os.fspath(path)!r} is not an mcrs file, or is truncated or damaged: {error}") from error
     raise ValueError(
-        f"{os.fspath(path)!r} has format version {manifest['version']}, and this mcrs reads up to {VERSION}: "
+        f"{os.fspath(path)!r} has format version {version}, and this mcrs reads up to {VERSION}: "
         "upgrade to a newer mcrs"
     )
 

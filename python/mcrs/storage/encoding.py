@@ -16,7 +16,7 @@ from mcrs.core.arguments import shown
 from mcrs.core.errors import require
 from mcrs.core.labels import Names, as_labels, plain
 from mcrs.core.types import Array
-from mcrs.logs.arrays import library
+from mcrs.logs.arrays import library, objects
 from mcrs.storage.migration import from_version_1
 from mcrs.storage.schema import SCHEMAS, TUPLES
 
@@ -33,7 +33,7 @@ TEXTS: dict[str, tuple[type, Callable[[str], object]]] = {
 }
 FROM_ITEMS: dict[str, Callable[[list[Any]], object]] = {
     "Names": lambda items: as_labels("labels", items),
-    "objects": lambda items: np.fromiter(items, object),
+    "objects": objects,
     "tuple": tuple,
     "frozenset": frozenset,
     "bytes": bytes,
@@ -52,10 +52,10 @@ def encode(value: Any, arrays: list[Array]) -> object:
 
     if name := SCHEMA_NAMES.get(type(value)):
         return [name, {field: encode(get(value), arrays) for field, get in SCHEMAS[name].getters.items()}]
-    if library(value) == "pandas" and type(value).__name__ in ("Interval", "Period"):
-        is_interval = hasattr(value, "closed")
-        parts = (value.left, value.right, value.closed) if is_interval else (value.ordinal, value.freqstr)
-        return ["pandas interval" if is_interval else "pandas period", *each(parts)]
+    if type(value).__name__ == "Interval" and library(value) == "pandas":
+        return ["pandas interval", *each((value.left, value.right, value.closed))]
+    if type(value).__name__ == "Period" and library(value) == "pandas":
+        return ["pandas period", *each((value.ordinal, value.freqstr))]
     if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
         value = value.to_numpy()
     if isinstance(value, np.generic):
@@ -64,21 +64,19 @@ def encode(value: Any, arrays: list[Array]) -> object:
         return ["scalar", encode(np.array([value]), arrays)]
     if isinstance(value, datetime.timedelta):
         return ["timedelta", value.days, value.seconds, value.microseconds]
-    if isinstance(value, list):
-        value = tuple(value)
     if value is None or isinstance(value, (bool, int, str)) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, np.ndarray):
         if value.dtype.kind == "O":
             return ["objects", *each(value)]
-        arrays.append(np.asarray(value))
+        arrays.append(np.asarray(value, order="C"))
         return ["array", len(arrays) - 1]
     if isinstance(value, range):
         return ["range", len(value)]
-    if isinstance(value, tuple):
-        if type(value) in TUPLE_NAMES or not hasattr(value, "_fields"):
-            return [TUPLE_NAMES.get(type(value), "tuple"), *each(value)]
-        return ["named", type(value).__name__, list(value._fields), *each(value)]
+    if isinstance(value, (tuple, list)):
+        if hasattr(value, "_fields") and type(value) not in TUPLE_NAMES:
+            return ["named", type(value).__name__, list(value._fields), *each(value)]
+        return [TUPLE_NAMES.get(type(value), "tuple"), *each(value)]
     if isinstance(value, dict):
         return ["dict", *map(each, value.items())]
     if isinstance(value, (frozenset, bytes)):
@@ -109,7 +107,7 @@ def decode(data: object, array: Callable[[int], Array], version: int) -> object:
     if items and isinstance(items[0], dict):
         fields = dict(zip(items[0], each(items[0].values()), strict=True))
         fields = from_version_1(kind, fields) if version == 1 else fields
-        return SCHEMAS[kind].build({name: fields[name] for name in SCHEMAS[kind].getters})
+        return SCHEMAS[kind].build(**{name: fields[name] for name in SCHEMAS[kind].getters})
     return TUPLES[kind](*each(items)) if kind in TUPLES else FROM_ITEMS[kind](each(items))
 
 

@@ -1,11 +1,13 @@
 """Brings the fields of objects in older files up to the present format. docs/files.md lists the changes."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from mcrs.core.origin import GIVEN, Origin
 from mcrs.core.types import Floats
-from mcrs.storage.schema import Fields
 
+Fields: TypeAlias = dict[str, Any]
 SHIFT = 2  # its place in the weighted moments
 
 
@@ -25,10 +27,8 @@ def from_version_1(kind: str, fields: Fields) -> Fields:
         case "Memory":
             return fields | {"prefers_tried": False}
         case "Values":
-            unknown = dict.fromkeys(("model", "lost", "target"))
-            return (
-                fields | unknown | {"moments": _with_extremes(fields), "assumptions": (), "doubts": (), "inputs": GIVEN}
-            )
+            unknown = {"model": None, "lost": None, "target": None, "assumptions": (), "doubts": (), "inputs": GIVEN}
+            return fields | unknown | {"moments": _with_extremes(fields)}
     return fields
 
 

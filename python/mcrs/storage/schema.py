@@ -1,20 +1,23 @@
 """What each class keeps in a file, under the names that the file gives it. Changing any of it needs a new version."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.control.result import Checkpoint, Control, History
 from mcrs.control.state import ControlSpec, LearnerState
+from mcrs.core.arguments import MAX_EPISODES, MAX_SIZE, number, step_limit, table_size, whole
+from mcrs.core.labels import Labels, Names
 from mcrs.core.layout import Layout
 from mcrs.core.origin import Origin, Provenance
 from mcrs.core.policy_table import Fallback
 from mcrs.core.reading import read_probabilities
 from mcrs.core.space import Space
 from mcrs.core.table import Table
+from mcrs.core.types import Array, Flags, Floats
 from mcrs.engine.moments import ModelSpread, Moments
 from mcrs.engine.records import Outcomes
 from mcrs.environments.environment import laid_out
@@ -31,169 +34,178 @@ from mcrs.results.estimate import Diagnostics, Estimate, Interval
 from mcrs.results.study import Study
 from mcrs.results.sums import LostWeight, TableSums
 from mcrs.results.values import Values
-from mcrs.storage import consistency
 
-Fields: TypeAlias = dict[str, Any]
 MOMENTS_BY_WIDTH = {4: "visit", 6: "ranged", 8: "return", 9: "weighted", 12: "ranged weighted", 24: "ordinary"}
+SCHEMAS: dict[str, "Schema"] = {}
 
 
-class Schema(NamedTuple):
-    kind: type
-    getters: Mapping[str, Callable[[Any], object]]
-    build: Callable[[Fields], object]
+class Schema:
+    """A class, entered in `SCHEMAS` under its `name` in files. `build`, or else the class, takes the fields by name."""
+
+    def __init__(self, name: str, kind: type, build: Callable[..., object] | None = None) -> None:
+        self.kind, self.build = kind, build or kind
+        self.getters: dict[str, Callable[[Any], object]] = {}
+        SCHEMAS[name] = self
+
+    def keep(self, names: str = "", within: str = "", **others: str | Callable[[Any], object]) -> None:
+        """`names` are attributes, of the object or of what it has `within`. The `others` have a path or a function."""
+        paths = {name: within + name for name in names.split()} | others
+        self.getters |= {name: attrgetter(it) if isinstance(it, str) else it for name, it in paths.items()}
 
 
-def _schema(
-    kind: type,
-    names: str,
-    build: Callable[[Fields], object] | None = None,
-    within: str = "",
-    **others: str | Callable[[Any], object],
-) -> Schema:
-    """`names` are the fields that are attributes, of the object or of what it has `within`. The `others` each have
-    a path or a function. Without `build`, the class takes the fields by name."""
-    paths = {name: within + name for name in names.split()} | others
-    getters = {name: attrgetter(it) if isinstance(it, str) else it for name, it in paths.items()}
-    return Schema(kind, getters, build or (lambda fields: kind(**fields)))
+# What a file claims is checked before the engine relies on it. Models and policies check themselves when built.
 
 
-def _taken(fields: Fields, names: str) -> Fields:
-    return {name: fields.pop(name) for name in names.split()}
+def _expect(holds: object, name: str) -> None:
+    if not holds:
+        raise ValueError(f"its {name} do not fit the rest")
 
 
-def _mdp(fields: Fields) -> MDP:
-    outcomes, layout = _taken(fields, "outcomes layout").values()
-    return laid_out(MDP.from_outcomes(*outcomes, **fields), layout)
+def _array(name: str, array: Array, dtype: object, shape: object, within: tuple[float, float] | None = None) -> None:
+    _expect(isinstance(array, np.ndarray) and array.dtype == dtype and array.shape == shape, name)
+    _expect(within is None or within[0] <= array.min() <= array.max() <= within[1], name)
 
 
-def _policy(fields: Fields) -> Policy:
-    table = read_probabilities(*_taken(fields, "table states actions allowed").values())
-    return Policy(table._replace(space=table.space._replace(layout=fields.pop("layout")), **fields))
+def _mdp(outcomes: Outcomes, layout: Layout | None, **others: Any) -> MDP:
+    return laid_out(MDP.from_outcomes(*outcomes, **others), layout)
 
 
-def _episodes(fields: Fields) -> Episodes:
-    return Episodes(consistency.checked_log(Log(is_ordered=fields.pop("ordered"), **fields)))
+def _policy(table: Floats, states: Labels, actions: Labels, allowed: Flags, layout: Layout, **others: object) -> Policy:
+    policy = read_probabilities(table, states, actions, allowed)
+    return Policy(policy._replace(space=policy.space._replace(layout=layout), **others))
 
 
-def _values(fields: Fields) -> Values:
-    space, sums = Space(**_taken(fields, "states actions allowed layout")), fields.pop("moments")
-    moments = Moments(sums, MOMENTS_BY_WIDTH[sums.shape[-1]])
-    return Values(consistency.checked_sums(TableSums(space, moments, **fields)))
+def _episodes(ordered: bool, **others: Any) -> Episodes:
+    log = Log(is_ordered=ordered, **others)
+    for labels in (log.states, log.actions):
+        _expect(isinstance(labels, (range, Names)) and 0 < len(labels) <= MAX_SIZE, "labels")
+    episodes, steps, largest = (len(log),), (log.n_steps,), float(np.finfo(float).max)
+    _array("offsets", log.offsets, np.int64, (len(log) + 1,), (0, log.n_steps))
+    _expect(log.offsets[0] == 0 and log.offsets[-1] == log.n_steps and log.lengths.min() > 0, "offsets")
+    _array("flags", log.truncated, np.bool_, episodes)
+    _array("ids", log.ids, log.ids.dtype, episodes)
+    _array("last states", log.last_state, np.int32, episodes, (-1, len(log.states) - 1))
+    for name, column in (("rewards", log.reward), *log.extra.items()):
+        _array(name, column, np.float64, steps, (-largest, largest))
+    for name, codes, labels in (("states", log.state, log.states), ("actions", log.action, log.actions)):
+        if codes is not None:
+            _array(name, codes, np.int32, steps, (0, len(labels) - 1))
+    if log.behavior_prob is not None:
+        _array("probabilities", log.behavior_prob, np.float64, steps, (_native.MIN_PROBABILITY, 1 + 1e-6))
+    if log.allowed is not None:
+        _array("masks", log.allowed, np.bool_, (len(log.states), len(log.actions)))
+    step_limit("time_limit", log.time_limit)
+    return Episodes(log)
 
 
-def _estimate(fields: Fields) -> Estimate:
-    pool = fields.pop("pool")
-    return Estimate(**fields, sums=pool and pool.sums)
+def _values(states: Labels, actions: Labels, allowed: Flags, layout: Layout, moments: Floats, **others: Any) -> Values:
+    kind = MOMENTS_BY_WIDTH[moments.shape[-1]]
+    sums = TableSums(Space(states, actions, allowed, layout), Moments(moments, kind), **others)
+    shape = sums.space.shape[: len(sums.moments.shape)]
+    _array("moments", moments, np.float64, (*shape, _native.MOMENT_WIDTHS[kind]))
+    _expect((kind == "return") == (not shape), "moments")
+    if sums.exact is not None:
+        _array("exact", sums.exact, np.bool_, shape)
+    return Values(sums)
 
 
-def _distribution(fields: Fields) -> Distribution:
-    return Distribution(knots=Knots(*_taken(fields, "knots low high").values()), **fields)
+def _estimate(pool: Values | None, **others: Any) -> Estimate:
+    return Estimate(**others, sums=None if pool is None else pool.sums)
 
 
-def _control(fields: Fields) -> Control:
-    checkpoint = Checkpoint(*_taken(fields, "settings memory env behavior").values())
-    return consistency.checked_control(Control(**fields, checkpoint=checkpoint))
+def _distribution(knots: Floats, low: Floats, high: Floats, **others: Any) -> Distribution:
+    return Distribution(knots=Knots(knots, low, high), **others)
 
 
-def _spec(fields: Fields) -> ControlSpec:
-    behavior = fields.pop("behavior")
-    return ControlSpec(**fields, behavior=behavior and behavior.table)
+def _control(settings: ControlSpec, memory: LearnerState, env: MDP | None, behavior: Any, **others: Any) -> Control:
+    control = Control(**others, checkpoint=Checkpoint(settings, memory, env, behavior))
+    shape = control.policy.probabilities.shape
+    table_size(*shape)
+    _array("values", memory.q, np.float64, shape, (-np.inf, np.inf))
+    _array("weights", memory.weights, np.float64, (*shape, 2), (-1e300, 1e300))
+    _array("history", memory.history, np.float64, (_native.HISTORY_POINTS, len(_native.HISTORY_FIELDS)))
+    for count in (control.episodes, control.steps, memory.counts.chunks):
+        _expect(1 <= count <= 1000 * MAX_EPISODES, "counts")
+    allowed = np.isfinite(memory.q)
+    _array("actions", memory.greedy, np.uint32, shape[:1], (0, shape[1] - 1))
+    _expect((allowed[np.arange(shape[0]), memory.greedy] | ~allowed.any(axis=1)).all(), "actions")
+    if (start := settings.start) is not None:
+        _expect(np.ravel(allowed if start.by_pair else allowed.any(axis=1))[start.cells].all(), "starts")
+    if not isinstance(behavior, Policy | None):
+        number("epsilon", behavior, 0, 1)
+    _expect(settings.behavior is None or settings.behavior.space.shape == shape, "policies")
+    number("gamma", settings.gamma, 0, 1)
+    number("recency", settings.recency, 0, 12)
+    number("epsilon", settings.epsilon or 0, 0, 1)
+    step_limit("max_steps", settings.max_steps)
+    whole("batch", 1 if settings.batch is None else settings.batch)
+    whole("seed", settings.seed, 0, 2**64 - 1)
+    return control
 
 
-def _learner(fields: Fields) -> LearnerState:
-    return LearnerState(counts=_native.Counts(*fields.pop("counts").tolist()), **fields)
+def _settings(behavior: Policy | None, **others: Any) -> ControlSpec:
+    return ControlSpec(**others, behavior=None if behavior is None else behavior.table)
 
 
-SCHEMAS = {
-    "MDP": _schema(MDP, "outcomes start states actions allowed time_limit", _mdp, layout="space.layout"),
-    "Start": _schema(_native.Start, "cells probabilities by_pair"),
-    "Layout": _schema(Layout, "row column row_ticks column_ticks symbols row_title column_title marks"),
-    "Table": _schema(Table, "values labels origin gamma"),
-    "Origin": _schema(Origin, "is_estimated learned_from"),
-    "Policy": _schema(
-        Policy,
-        "is_bare has_bare_actions origin fallback uniform_share",
-        _policy,
-        "table.",
-        table="table.as_given",
-        **{name: f"table.space.{name}" for name in ("states", "actions", "allowed", "layout")},
-    ),
-    "Fallback": _schema(Fallback, "unseen usual"),
-    "Episodes": _schema(
-        Episodes,
-        "state action reward behavior_prob truncated last_state ids states actions allowed time_limit layout offsets "
-        "extra lineage reading",
-        _episodes,
-        "log.",
-        ordered="log.is_ordered",
-    ),
-    "Reading": _schema(Reading, "rows keeps_order has_exact_labels has_ids is_flagged steps"),
-    "Values": _schema(
-        Values,
-        "episodes steps confidence_level return_range description remarks question seeds logs exact bounds converged "
-        "assumptions doubts model lost target inputs",
-        _values,
-        "sums.",
-        moments="sums.moments.sums",
-        **{name: f"sums.space.{name}" for name in ("states", "actions", "allowed", "layout")},
-    ),
-    "LostWeight": _schema(LostWeight, "sums example"),
-    "ModelSpread": _schema(ModelSpread, "mean variance reward_span"),
-    "Estimate": _schema(
-        Estimate,
-        "value standard_error confidence_interval episodes diagnostics reasons confidence_level description time_limit "
-        "assumptions converged doubts",
-        _estimate,
-        pool=lambda it: it.sums and Values(it.sums),
-    ),
-    "Diagnostics": _schema(
-        Diagnostics,
-        "effective_sample_size mean_weight mean_weight_standard_error pareto_k variance_support "
-        "effective_sample_size_by_step influential_episodes largest_weights unseen_mass trapped_mass",
-    ),
-    "Comparison": _schema(Comparison, "estimates improvement behavior_value converged"),
-    "Distribution": _schema(
-        Distribution,
-        "returns cumulative episodes confidence_level return_range time_limit reasons assumptions",
-        _distribution,
-        knots="knots.returns",
-        low="knots.low",
-        high="knots.high",
-    ),
-    "Study": _schema(Study, "exact_value estimators episodes values low high confidence_level"),
-    "Solution": _schema(Solution, "policy state_values action_values"),
-    "History": _schema(History, "episodes mean_return changes"),
-    # Code stays out of files, be it a simulator or a schedule: `resume` asks for it again.
-    "Control": _schema(
-        Control,
-        "policy settled",
-        _control,
-        behavior="checkpoint.behavior",
-        settings="checkpoint.spec",
-        memory="checkpoint.state",
-        env=lambda it: it.checkpoint.env if isinstance(it.checkpoint.env, MDP) else None,
-    ),
-    "Settings": _schema(
-        ControlSpec,
-        "method gamma visits start max_steps seed batch recency",
-        _spec,
-        epsilon=lambda it: None if callable(it.epsilon) else it.epsilon,
-        behavior=lambda it: it.behavior and Policy(it.behavior),
-    ),
-    "Memory": _schema(
-        LearnerState,
-        "q weights greedy history has_policy prefers_tried",
-        _learner,
-        counts=lambda it: np.array([it.counts.episodes, it.counts.steps, it.counts.chunks], np.uint64),
-    ),
-}
-TUPLES = {
-    "Hand": Hand,
-    "Natural": Natural,
-    "Car": Car,
-    "Interval": Interval,
-    "Provenance": Provenance,
-    "Outcomes": Outcomes,
-}
+def _memory(counts: Array, **others: Any) -> LearnerState:
+    return LearnerState(counts=_native.Counts(*counts.tolist()), **others)
+
+
+Schema("MDP", MDP, _mdp).keep("outcomes start states actions allowed time_limit", layout="space.layout")
+Schema("Start", _native.Start).keep("cells probabilities by_pair")
+Schema("Layout", Layout).keep("row column row_ticks column_ticks symbols row_title column_title marks")
+Schema("Table", Table).keep("values labels origin gamma")
+Schema("Origin", Origin).keep("is_estimated learned_from")
+Schema("Fallback", Fallback).keep("unseen usual")
+Schema("Reading", Reading).keep("rows keeps_order has_exact_labels has_ids is_flagged steps")
+Schema("LostWeight", LostWeight).keep("sums example")
+Schema("ModelSpread", ModelSpread).keep("mean variance reward_span")
+Schema("Comparison", Comparison).keep("estimates improvement behavior_value converged")
+Schema("Study", Study).keep("exact_value estimators episodes values low high confidence_level")
+Schema("Solution", Solution).keep("policy state_values action_values")
+Schema("History", History).keep("episodes mean_return changes")
+
+policy = Schema("Policy", Policy, _policy)
+policy.keep("is_bare has_bare_actions origin fallback uniform_share", within="table.", table="table.as_given")
+policy.keep("states actions allowed layout", within="table.space.")
+
+episodes = Schema("Episodes", Episodes, _episodes)
+episodes.keep("state action reward behavior_prob truncated last_state ids states actions allowed", within="log.")
+episodes.keep("time_limit layout offsets extra lineage reading", within="log.", ordered="log.is_ordered")
+
+values = Schema("Values", Values, _values)
+values.keep("episodes steps confidence_level return_range description remarks question seeds logs", within="sums.")
+values.keep("exact bounds converged assumptions doubts model lost target inputs", within="sums.")
+values.keep(moments="sums.moments.sums")
+values.keep("states actions allowed layout", within="sums.space.")
+
+estimate = Schema("Estimate", Estimate, _estimate)
+estimate.keep("value standard_error confidence_interval episodes diagnostics reasons confidence_level description")
+estimate.keep("time_limit assumptions converged doubts", pool=lambda it: it.sums and Values(it.sums))
+
+diagnostics = Schema("Diagnostics", Diagnostics)
+diagnostics.keep("effective_sample_size mean_weight mean_weight_standard_error pareto_k variance_support")
+diagnostics.keep("effective_sample_size_by_step influential_episodes largest_weights unseen_mass trapped_mass")
+
+distribution = Schema("Distribution", Distribution, _distribution)
+distribution.keep("returns cumulative episodes confidence_level return_range time_limit reasons assumptions")
+distribution.keep(knots="knots.returns", low="knots.low", high="knots.high")
+
+# Code stays out of files, be it a simulator or a schedule: `resume` asks for it again.
+control = Schema("Control", Control, _control)
+control.keep("policy settled", behavior="checkpoint.behavior", settings="checkpoint.spec", memory="checkpoint.state")
+control.keep(env=lambda it: it.checkpoint.env if isinstance(it.checkpoint.env, MDP) else None)
+
+settings = Schema("Settings", ControlSpec, _settings)
+settings.keep("method gamma visits start max_steps seed batch recency")
+settings.keep(epsilon=lambda it: None if callable(it.epsilon) else it.epsilon)
+settings.keep(behavior=lambda it: it.behavior and Policy(it.behavior))
+
+memory = Schema("Memory", LearnerState, _memory)
+memory.keep("q weights greedy history has_policy prefers_tried")
+memory.keep(counts=lambda it: np.array([it.counts.episodes, it.counts.steps, it.counts.chunks], np.uint64))
+
+LABELS = {"Hand": Hand, "Natural": Natural, "Car": Car}
+TUPLES = LABELS | {"Interval": Interval, "Provenance": Provenance, "Outcomes": Outcomes}
 """Kept as their fields in order."""
 SAVED = MDP, Policy, Episodes, Values, Estimate, Comparison, Distribution, Study, Control, History, Solution

@@ -1,11 +1,9 @@
 """Ready-made models."""
 
 from mcrs.envs._blackjack import blackjack
-from mcrs.envs._icu_sepsis import icu_sepsis, icu_sepsis_clinician
 from mcrs.envs._noughts_and_crosses import noughts_and_crosses
-from mcrs.envs._one_state_loop import one_state_loop
 from mcrs.envs._racetrack import racetrack
-from mcrs.envs._random_walk import random_walk
+from mcrs.envs._small import icu_sepsis, icu_sepsis_clinician, one_state_loop, random_walk
 
 __all__ = [
     "blackjack",

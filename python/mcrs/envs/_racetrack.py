@@ -95,18 +95,14 @@ def _read(track: str) -> dict[tuple[int, int], str]:
         raise TypeError(f"track must be text, with one line a row, not {shown(track)}")
     lines = [line.rstrip().upper() for line in track.splitlines() if line.strip()]
     margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
-    cells = {}
-    for row, line in enumerate(lines):
-        for column, cell in enumerate(line[margin:]):
-            if cell in ".SF":
-                cells[row, column] = cell
-            elif cell not in "# ":
-                raise ValueError(
-                    f"track has {cell!r} in row {row}, column {column}: use '.' for road, '#' for wall, 'S' and 'F'"
-                )
+    cells = {(row, column): cell for row, line in enumerate(lines) for column, cell in enumerate(line[margin:])}
+    for (row, column), cell in cells.items():
+        if cell not in ".SF# ":
+            advice = "use '.' for road, '#' for wall, 'S' and 'F'"
+            raise ValueError(f"track has {cell!r} in row {row}, column {column}: {advice}")
     if not {"S", "F"} <= {*cells.values()}:
         raise ValueError("track needs a start line of 'S' and a finish line of 'F'")
-    return cells
+    return {place: cell for place, cell in cells.items() if cell in ".SF"}
 
 
 @functools.cache

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mcrs.core.arguments import as_list, choice, first_true, flags, floats, table_size
 from mcrs.core.labels import Labels, Names, as_labels, locate, pandas_labels, places
+from mcrs.core.space import Space
 from mcrs.core.table import aligned, allowed_mask
-from mcrs.core.types import DEFAULT, Default, Flags, Floats, Ints, LabelsLike
+from mcrs.core.types import DEFAULT, Flags, Floats, Ints, LabelsLike
 from mcrs.engine.records import Outcomes
 
 if TYPE_CHECKING:
@@ -16,18 +16,14 @@ if TYPE_CHECKING:
 
 Matrix: TypeAlias = "Floats | csr_array"
 Shape: TypeAlias = tuple[int, ...]
+GivenLabels: TypeAlias = tuple[LabelsLike, LabelsLike]  # of the states and the actions
 
 
 def read_arrays(
-    transitions: object,
-    rewards: object,
-    terminal: object,
-    layout: str | Default,
-    states: LabelsLike,
-    actions: LabelsLike,
-    allowed: ArrayLike | None,
-) -> tuple[Outcomes, Labels, Labels, Flags]:
-    is_stated, layout = layout is not DEFAULT, "state-first" if layout is DEFAULT else layout
+    transitions: object, rewards: object, terminal: object, layout: object, labels: GivenLabels, allowed: object
+) -> tuple[Outcomes, Space]:
+    is_stated = layout is not DEFAULT
+    layout = layout if is_stated else "state-first"
     action_first = choice("layout", layout, ("state-first", "action-first")) == "action-first"
     matrix, shape = _stacked("transitions", transitions, action_first)
     if len(shape) != 3 or shape[action_first] != shape[2]:
@@ -39,20 +35,20 @@ def read_arrays(
     n_states, n_actions = by_pair = shape[2], shape[not action_first]
     table_size(n_states, n_actions)
     own = [axis if isinstance(axis, Names) and not axis.has_integers else None for axis in pandas_labels(rewards)]
-    state_labels = as_labels("states", own[0] if states is None and own else states, n_states)
-    action_labels = as_labels("actions", own[1] if actions is None and len(own) > 1 else actions, n_actions)
-    axes = [state_labels if action_first else action_labels, state_labels]
+    states = as_labels("states", own[0] if labels[0] is None and own else labels[0], n_states)
+    actions = as_labels("actions", own[1] if labels[1] is None and len(own) > 1 else labels[1], n_actions)
+    axes = [states if action_first else actions, states]
     if frames := _frames(transitions):
         axes = _frame_axes(frames[0], axes, action_first)
         parts = [_aligned("transitions", it, axes) for it in as_list(transitions)]
         matrix, _ = _stacked("transitions", parts, action_first)
     if _frames(rewards):
         rewards = [_aligned("rewards", it, axes) for it in as_list(rewards)]
-    rewards = _aligned("rewards", rewards, [state_labels, action_labels])
+    rewards = _aligned("rewards", rewards, [states, actions])
 
     row, next_state = (index.astype(np.int64) for index in matrix.nonzero())
     state, action = np.divmod(row, shape[1])[:: -1 if action_first else 1]
-    ends = terminal_mask(terminal, state_labels)
+    ends = terminal_mask(terminal, states)
     kept = ~ends[state]
     row, state, action, next_state = row[kept], state[kept], action[kept], next_state[kept]
 
@@ -63,7 +59,7 @@ def read_arrays(
     if not is_stated and n_states == n_actions and not is_one_matrix:
         _check_same_in_both_layouts([matrix, by_outcome] if reward_shape == shape else [matrix], n_states)
     reward = _entries(by_outcome, *((row, next_state) if reward_shape == shape else (state, action)))
-    mask = np.ones(by_pair, bool) if allowed is None else allowed_mask(allowed, state_labels, action_labels)
+    mask = np.ones(by_pair, bool) if allowed is None else allowed_mask(allowed, states, actions)
     leaves_or_earns = mask[state, action] & ((next_state != state) | (reward != 0))
     is_absorbing = (np.bincount(state, leaves_or_earns, n_states) == 0) & mask.any(axis=1)
     terminated = (ends | is_absorbing)[next_state]
@@ -72,10 +68,9 @@ def read_arrays(
     empty = np.bincount(state, minlength=n_states) == 0
     if (first := first_true(empty & ~ends & mask.any(axis=1))) is not None:
         raise ValueError(
-            f"state {state_labels[first]!r}: the probabilities sum to 0, not 1. If episodes end there, list "
-            "it in terminal="
+            f"state {states[first]!r}: the probabilities sum to 0, not 1. If episodes end there, list it in terminal="
         )
-    return outcomes, state_labels, action_labels, mask
+    return outcomes, Space(states, actions, mask)
 
 
 def _frames(parts: object) -> list[list[Labels]]:

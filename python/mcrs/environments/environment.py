@@ -1,6 +1,5 @@
 """What users see of models and simulators alike."""
 
-import abc
 from typing import TypeVar
 
 from mcrs.core.layout import Layout
@@ -8,7 +7,7 @@ from mcrs.core.space import HasSpace, not_an_environment
 from mcrs.environments.sampler import Sampler
 
 
-class Environment(HasSpace, abc.ABC):
+class Environment(HasSpace):
     """An `MDP` or a `Simulator`."""
 
     def __init__(self, sampler: Sampler) -> None:
@@ -28,20 +27,6 @@ class Environment(HasSpace, abc.ABC):
     def __repr__(self) -> str:
         limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
         return f"<{type(self).__name__}: {self.n_states:,} states, {self.n_actions:,} actions{limit}>"
-
-    @abc.abstractmethod
-    def with_clock(self, time_limit: int | None = None) -> "Environment":
-        """The same problem with states `(step, state)`, in which the time limit is a real ending.
-
-        Parameters
-        ----------
-        time_limit : int, optional
-            The steps after which episodes end, by default the environment's own limit.
-
-        Returns
-        -------
-        MDP or Simulator
-        """
 
 
 SomeEnvironment = TypeVar("SomeEnvironment", bound=Environment)

@@ -241,7 +241,8 @@ class GymnasiumSampler(FunctionSampler):
     has_own_sessions = True
 
     def __init__(self, adapter: Adapter, time_limit: int | None) -> None:
-        table_size(*(shape := (len(adapter.states), len(adapter.actions))))
+        shape = len(adapter.states), len(adapter.actions)
+        table_size(*shape)
         allowed = adapter.find_masks(time_limit) if adapter.action_mask else np.ones(shape, bool)
         space = Space(adapter.states, adapter.actions, allowed, observe=adapter.observe)
         super().__init__(adapter.functions, space, time_limit, compile=False)

@@ -1,7 +1,5 @@
 """Known models."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
@@ -76,7 +74,7 @@ class MDP(Environment):
         allowed: ArrayLike | None = None,
         states: LabelsLike = None,
         actions: LabelsLike = None,
-    ) -> MDP:
+    ) -> "MDP":
         """A model from equally long columns, with one outcome a row, in any order.
 
         States and actions are indices; or strings or tuples, which become the labels. A state with no rows is
@@ -108,24 +106,21 @@ class MDP(Environment):
         <MDP: 1 states, 1 actions>
         """
         state_labels, action_labels = _labels("states", states, state, next_state), _labels("actions", actions, action)
-        from_state = _indices("state", state, state_labels, None)
-        shape = from_state.shape
-        outcomes = Outcomes(
-            from_state,
-            _indices("action", action, action_labels, len(from_state)),
-            _indices("next_state", next_state, state_labels, len(from_state)),
-            floats("probability", probability, shape),
-            floats("reward", reward, shape),
-            flags("terminated", terminated, shape),
-        )
+        state = _indices("state", state, state_labels, None)
+        action = _indices("action", action, action_labels, len(state))
+        next_state = _indices("next_state", next_state, state_labels, len(state))
+        probability, reward = floats("probability", probability, state.shape), floats("reward", reward, state.shape)
+        terminated = flags("terminated", terminated, state.shape)
         mask = None if allowed is None else flags("allowed", allowed, (None, None))
-        if state_labels is None:
-            if mask is not None or isinstance(start, (list, np.ndarray)):
-                state_labels = range(len(floats("start", start, (None,)) if mask is None else mask))
-            else:
-                state_labels = range(int(max(outcomes.state.max(initial=0), outcomes.next_state.max(initial=0))) + 1)
+        if state_labels is None and mask is not None:
+            state_labels = range(len(mask))
+        elif state_labels is None and isinstance(start, (list, np.ndarray)):
+            state_labels = range(len(floats("start", start, (None,))))
+        elif state_labels is None:
+            state_labels = range(int(max(state.max(initial=0), next_state.max(initial=0))) + 1)
         if action_labels is None:
-            action_labels = range(int(outcomes.action.max(initial=0)) + 1 if mask is None else mask.shape[1])
+            action_labels = range(int(action.max(initial=0)) + 1 if mask is None else mask.shape[1])
+        outcomes = Outcomes(state, action, next_state, probability, reward, terminated)
         return cls(outcomes, start, state_labels, action_labels, allowed, time_limit)
 
     @classmethod
@@ -142,7 +137,7 @@ class MDP(Environment):
         allowed: ArrayLike | None = None,
         states: LabelsLike = None,
         actions: LabelsLike = None,
-    ) -> MDP:
+    ) -> "MDP":
         """A model from dense or sparse arrays of transitions and rewards.
 
         Episodes end on entering a `terminal` state, or a state that no action leaves and where nothing is earned.
@@ -164,10 +159,8 @@ class MDP(Environment):
         -------
         MDP
         """
-        outcomes, state_labels, action_labels, mask = read_arrays(
-            transitions, rewards, terminal, layout, states, actions, allowed
-        )
-        return cls(outcomes, start, state_labels, action_labels, mask, time_limit)
+        outcomes, space = read_arrays(transitions, rewards, terminal, layout, (states, actions), allowed)
+        return cls(outcomes, start, space.states, space.actions, space.allowed, time_limit)
 
     @property
     def outcomes(self) -> Outcomes:
@@ -181,7 +174,7 @@ class MDP(Environment):
         start[self.sampler.own_start.cells] = self.sampler.own_start.probabilities
         return frozen(start)
 
-    def with_clock(self, time_limit: int | None = None) -> MDP:
+    def with_clock(self, time_limit: int | None = None) -> "MDP":
         """The model whose states are `(step, state)`, and in which the time limit is a real ending.
 
         Steps count from 0. Its policies can act on the time that is left, so `exact.solve` gives the best one
@@ -201,14 +194,8 @@ class MDP(Environment):
         if limit * len(state) > MAX_SIZE:
             raise ValueError(f"with a clock there would be {limit * len(state):,} outcomes: the limit is {MAX_SIZE:,}")
         step, size = np.arange(limit)[:, None], self.n_states
-        columns = (
-            step * size + state,
-            action,
-            np.minimum(step + 1, limit - 1) * size + next_state,
-            probability,
-            reward,
-            terminated | (step == limit - 1),
-        )
+        following = np.minimum(step + 1, limit - 1) * size + next_state
+        columns = step * size + state, action, following, probability, reward, terminated | (step == limit - 1)
         outcomes = Outcomes(*(np.broadcast_to(column, (limit, len(state))).ravel() for column in columns))
         start, allowed = np.pad(self.start, (0, (limit - 1) * size)), np.tile(self.allowed, (limit, 1))
         return MDP(outcomes, start, states, self.actions, allowed, None)

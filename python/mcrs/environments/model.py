@@ -4,10 +4,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mcrs import _native
-from mcrs.core.arguments import frozen
+from mcrs._native import Model, Start
 from mcrs.core.errors import NonTerminatingError
-from mcrs.core.layout import coordinate_layout
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
 from mcrs.core.types import Flags, Ints, StartLike
@@ -22,21 +20,22 @@ SPREADS_KEPT = 8
 
 class ModelSampler(Sampler):
     default_max_steps = 10_000_000
-    own_start: _native.Start
+    own_start: Start
 
     def __init__(self, outcomes: Outcomes, start: StartLike, given: Space, time_limit: int | None) -> None:
         with given.labelling:
             mask = None if given.allowed is None else given.allowed.ravel()
-            self.model = _native.Model(outcomes._asdict(), *given.shape, mask)
-        labels, allowed = (given.states, given.actions), frozen(self.model.allowed().reshape(given.shape))
-        self.own_start, self.is_one_signed = read_start(start, Space(*labels, allowed)), self.model.is_one_signed()
+            self.model = Model(outcomes._asdict(), *given.shape, mask)
+        space = Space(given.states, given.actions, self.model.allowed().reshape(given.shape))
+        self.own_start = read_start(start, space)
+        self.is_one_signed = self.model.is_one_signed()
         if self.own_start.by_pair:
             raise ValueError(f"a model's start is a state, or a distribution of shape {given.shape[:1]}")
         find_live = partial(_reachable, self.model, self.own_start, len(given.states))
-        super().__init__(Space(*labels, allowed, coordinate_layout(*labels), find_live=find_live), time_limit)
+        super().__init__(space._replace(find_live=find_live), time_limit)
         self._spreads: dict[tuple[object, ...], ModelSpread] = {}
 
-    def world(self, limit: int | None) -> _native.Model:
+    def world(self, limit: int | None) -> Model:
         return self.model
 
     @property
@@ -48,12 +47,10 @@ class ModelSampler(Sampler):
         """The states from which no policy is sure to end."""
         return (self.model.ending_actions(np.where(self.allowed, 0.0, np.inf).ravel()) < 0) & self.space.acts
 
-    def reached(self, policy: PolicyTable, start: _native.Start | None) -> Ints:
+    def reached(self, policy: PolicyTable, start: Start | None) -> Ints:
         return self.model.reachable(policy.native, start or self.own_start)
 
-    def may_never_end(
-        self, policy: PolicyTable, start: _native.Start | None, gamma: float, name: str = "the policy"
-    ) -> bool:
+    def may_never_end(self, policy: PolicyTable, start: Start | None, gamma: float, name: str = "the policy") -> bool:
         self.require_defined(policy, start)
         trap = self.model.may_never_end(policy.native, start or self.own_start)
         if trap is not None and gamma == 1:
@@ -76,7 +73,7 @@ class ModelSampler(Sampler):
             known = self._spreads[key] = ModelSpread(mean, variance, self.model.reward_span(of.target))
         return known
 
-    def episode_spread(self, of: ReturnsSpec, start: _native.Start, steps: int) -> ModelSpread:
+    def episode_spread(self, of: ReturnsSpec, start: Start, steps: int) -> ModelSpread:
         """The same, for the return of a whole episode."""
         known = self.spread(of, steps)
         if known.mean is None or known.variance is None:
@@ -87,7 +84,7 @@ class ModelSampler(Sampler):
         return ModelSpread(np.array(mean), np.array(chances @ (variances + (means - mean) ** 2)), known.reward_span)
 
 
-def _reachable(model: _native.Model, start: _native.Start, n_states: int) -> Flags:
+def _reachable(model: Model, start: Start, n_states: int) -> Flags:
     live = np.zeros(n_states, bool)
     live[model.reachable(None, start)] = True
     return live

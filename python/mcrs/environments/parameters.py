@@ -13,7 +13,7 @@ import numbers
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +24,6 @@ MAX_DEPTH, MAX_PLAIN_DEPTH = 12, 6
 SHOWN_IN_FULL = type(None), numbers.Number, str, bytes, range, np.generic, datetime.date, datetime.timedelta
 SEQUENCES = list, tuple, collections.deque, bytearray, array.array
 PLAIN = frozenset((type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float64, tuple, list, dict, set))
-
-
-@runtime_checkable
-class HasIdentity(Protocol):
-    def mcrs_identity(self) -> object:
-        """What tells this object from another. Its digest is of that, in place of all that it holds."""
 
 
 def is_users(value: object) -> bool:
@@ -83,7 +77,7 @@ def _digest_of_bytes(data: bytes) -> int:
 
 
 def _parts(value: Any, attributes: frozenset[str]) -> list[object]:
-    if issubclass(type(value), HasIdentity):
+    if hasattr(type(value), "mcrs_identity"):  # what tells it from another, in place of all that it holds
         return [value.mcrs_identity()]
     if inspect.ismodule(value):
         named = sorted(attributes & vars(value).keys()) if is_users(value) else []

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,9 @@ class Replay(NamedTuple):
 
     def _steps(self, seed: int) -> Iterator[Step]:
         reset, step, observe, _ = functions_of(self.functions)
-        rng, choices = map(ReplayRandom, np.random.default_rng(seed).spawn(2))
+        draws, choices = np.random.default_rng(seed).spawn(2)
+        # An `rng` like the engine's.
+        rng = SimpleNamespace(random=draws.random, integers=lambda n: int(draws.integers(n)), normal=draws.normal)
         while True:
             state = reset(rng)
             for length in itertools.count(1):
@@ -88,18 +91,3 @@ class Replay(NamedTuple):
         """A fault that only a worker meets is raised as it is."""
         if any(first != step for first, step in zip(expected, self._steps(0), strict=False)):
             raise ValueError(DIFFERS_ON_A_WORKER)
-
-
-class ReplayRandom(NamedTuple):
-    """An `rng` like the engine's."""
-
-    generator: np.random.Generator
-
-    def random(self) -> float:
-        return self.generator.random()
-
-    def integers(self, n: int) -> int:
-        return int(self.generator.integers(n))
-
-    def normal(self) -> float:
-        return self.generator.normal()

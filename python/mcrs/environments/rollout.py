@@ -92,14 +92,9 @@ def record(
         states = np.unique(cells // n_actions, return_inverse=True)[1]
         given_state = probabilities / np.bincount(states, probabilities)[states]
         behavior_prob[offsets[:-1]] = given_state[np.searchsorted(cells, pairs(offsets[:-1]))]
-    return Log(
-        offsets,
-        **columns,
-        ids=np.arange(first_id, first_id + len(offsets) - 1),
-        behavior_prob=behavior_prob,
-        time_limit=play.cut_at,
-        **{name: getattr(space, name) for name in ("states", "actions", "allowed", "is_ordered", "layout")},
-    )
+    columns |= {"ids": np.arange(first_id, first_id + len(offsets) - 1), "behavior_prob": behavior_prob}
+    shared = {name: getattr(space, name) for name in ("states", "actions", "allowed", "is_ordered", "layout")}
+    return Log(offsets, time_limit=play.cut_at, **columns, **shared)
 
 
 def record_all(

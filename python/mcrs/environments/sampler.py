@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mcrs import _native
-from mcrs.core.arguments import MAX_STEPS, flag, step_limit, table_size
+from mcrs._native import Start
+from mcrs.core.arguments import MAX_STEPS, flag, frozen, step_limit, table_size
 from mcrs.core.labels import Labels, Names, locate
+from mcrs.core.layout import coordinate_layout
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
 from mcrs.core.types import DEFAULT, Flags, Ints, StartLike, StepLimit
@@ -21,14 +22,14 @@ class Sampler(abc.ABC):
     is_parallel = True
     is_one_signed = False
     """Whether it is known that no reward is positive, or that none is negative."""
-    own_start: _native.Start | None = None
+    own_start: Start | None = None
     fixed_start_reason: str | None = None
     """Why episodes cannot be made to start in a chosen state, if they cannot."""
 
     def __init__(self, space: Space, time_limit: int | None) -> None:
-        assert space.allowed is not None
-        self.space, self.time_limit = space, step_limit("time_limit", time_limit)
-        self.allowed: Flags = space.allowed
+        self.allowed: Flags = frozen(np.asarray(space.allowed))
+        self.space = space._replace(layout=coordinate_layout(space.states, space.actions))
+        self.time_limit = step_limit("time_limit", time_limit)
 
     @abc.abstractmethod
     def world(self, limit: int | None) -> object:
@@ -42,17 +43,15 @@ class Sampler(abc.ABC):
     def run(self, resources: Resources) -> Run:
         return Run(resources, parallel=self.is_parallel)
 
-    def reached(self, policy: PolicyTable, start: _native.Start | None) -> Ints | None:
+    def reached(self, policy: PolicyTable, start: Start | None) -> Ints | None:
         """The states in which `policy` can come to act, if that can be known beforehand."""
         return None
 
-    def may_never_end(
-        self, policy: PolicyTable, start: _native.Start | None, gamma: float, name: str = "the policy"
-    ) -> bool:
+    def may_never_end(self, policy: PolicyTable, start: Start | None, gamma: float, name: str = "the policy") -> bool:
         """Whether episodes need cutting for their discounted return. With γ = 1, endless ones are an error."""
         return gamma < 1
 
-    def require_defined(self, policy: PolicyTable, start: _native.Start | None) -> None:
+    def require_defined(self, policy: PolicyTable, start: Start | None) -> None:
         has_gaps = not policy.is_defined_everywhere and (self.space.acts > policy.defined).any()
         if has_gaps and (reached := self.reached(policy, start)) is not None:
             policy.require_defined(reached)
@@ -60,7 +59,7 @@ class Sampler(abc.ABC):
     def play(
         self,
         policy: PolicyTable,
-        start: _native.Start | None,
+        start: Start | None,
         cut_at: int | None,
         max_steps: StepLimit = DEFAULT,
         *,
@@ -76,7 +75,7 @@ class Sampler(abc.ABC):
 
     def start(
         self, start: StartLike, first_action: object = None, exploring_starts: bool = False, *, by_pair: bool = True
-    ) -> _native.Start | None:
+    ) -> Start | None:
         """The distribution that the keywords describe. Only if `by_pair` may it set the first action."""
         if start is None and first_action is None and exploring_starts is False:
             return self.own_start
@@ -92,11 +91,9 @@ class Sampler(abc.ABC):
             return self._any_pair if by_pair else start_by(space.live / np.count_nonzero(space.live), space)
         if (chosen := self.own_start if start is None else read_start(start, space)) is None:
             raise ValueError("on a Simulator, first_action needs a start to go with it")
+        if first_action is not None and chosen.by_pair:
+            raise ValueError("start is a distribution over pairs, which sets the first action: leave out first_action")
         if first_action is not None:
-            if chosen.by_pair:
-                raise ValueError(
-                    "start is a distribution over pairs, which sets the first action: leave out first_action"
-                )
             pairs = chosen.cells * len(space.actions) + locate(space.actions, first_action, "first_action")
             chosen = start_at(pairs, chosen.probabilities, space, by_pair=True)
         if chosen.by_pair and not by_pair:
@@ -106,7 +103,7 @@ class Sampler(abc.ABC):
         return chosen
 
     @cached_property
-    def _any_pair(self) -> _native.Start:
+    def _any_pair(self) -> Start:
         pairs = self.allowed & self.space.live[:, None]
         return start_by(pairs / np.count_nonzero(pairs), self.space)
 

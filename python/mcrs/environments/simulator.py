@@ -1,7 +1,5 @@
 """Black boxes that can only be played."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -10,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcrs.core.arguments import flag, frozen, shown, table_size, whole
+from mcrs.core.arguments import flag, shown, table_size, whole
 from mcrs.core.docstrings import documented
 from mcrs.core.errors import require
 from mcrs.core.labels import Labels, Names, as_labels
-from mcrs.core.layout import coordinate_layout
 from mcrs.core.space import Space
 from mcrs.core.table import allowed_mask
 from mcrs.core.types import LabelsLike
@@ -34,9 +31,8 @@ class FunctionSampler(Sampler):
     has_own_sessions = False
     """Whether the functions keep each thread's episode apart, outside `state`."""
 
-    def __init__(self, functions: Functions | Derived, given: Space, time_limit: int | None, compile: bool) -> None:
-        labels, allowed = (given.states, given.actions), frozen(np.asarray(given.allowed))
-        super().__init__(Space(*labels, allowed, coordinate_layout(*labels), given.observe), time_limit)
+    def __init__(self, functions: Functions | Derived, space: Space, time_limit: int | None, compile: bool) -> None:
+        super().__init__(space, time_limit)
         self.functions, self.is_parallel = functions, compile
         # That module cannot load without Numba.
         self._compiled = require("mcrs.environments.compiled", "numba").Compiled(functions) if compile else None
@@ -69,8 +65,9 @@ class FunctionSampler(Sampler):
             run.check_worker = partial(replay.check_elsewhere, replay.checked(interleaved=not self.has_own_sessions))
         return run
 
-    def with_clock(self, time_limit: int | None) -> FunctionSampler:
-        (limit, states), n_states = self.clock(time_limit), len(self.space.states)
+    def with_clock(self, time_limit: int | None) -> "FunctionSampler":
+        limit, states = self.clock(time_limit)
+        n_states = len(self.space.states)
         functions = Derived(with_clock, self.functions_within(limit), n_states, limit, not self.fixed_start_reason)
         observe = self.space.observe and partial(observe_clocked, self.space.observe, n_states)
         space = Space(states, self.space.actions, np.tile(self.allowed, (limit, 1)), observe=observe)
@@ -171,7 +168,7 @@ class Simulator(Environment):
         own = Derived(given_labels, functions, tuple(moves)) if is_labelled else functions
         super().__init__(FunctionSampler(own, Space(labels, moves, mask), time_limit, flag("compile", compile)))
 
-    def with_clock(self, time_limit: int | None = None) -> Simulator:
+    def with_clock(self, time_limit: int | None = None) -> "Simulator":
         """The simulator whose states are `(step, state)`, and whose time limit is a real ending.
 
         Steps count from 0. Its policies can act on the time that is left.
@@ -195,6 +192,5 @@ def simulator_of(sampler: FunctionSampler) -> Simulator:
 
 
 def _are_other_numbers(labels: Labels) -> bool:
-    return isinstance(labels, Names) and any(
-        isinstance(label, numbers.Real) and label != place for place, label in enumerate(labels)
-    )
+    numbered = enumerate(labels) if isinstance(labels, Names) else ()
+    return any(isinstance(label, numbers.Real) and label != place for place, label in numbered)

@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,13 +17,8 @@ from mcrs.logs import arrays
 from mcrs.logs.sorting import BucketSort
 
 FLAG_SPELLINGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
-
-
-class Keys(NamedTuple):
-    """A number for each row: its label, or its place among the `distinct` labels."""
-
-    numbers: Array
-    distinct: Array | None = None
+Keys: TypeAlias = tuple[Array, Array | None]
+"""A number for each row, which is its label or its place among the distinct labels; and those, if so."""
 
 
 class Frame:
@@ -168,19 +163,19 @@ class Frame:
         if len(names) > 1:
             columns = (self.keys([name]) for name in names)
             labels = (numbers.tolist() if distinct is None else distinct[numbers] for numbers, distinct in columns)
-            return Keys(*_ranked(list(zip(*labels, strict=True))))
+            return _ranked(list(zip(*labels, strict=True)))
         name = names[0]
         # Text is slow to move, so it becomes numbers first.
         if self._kept is None and (text := arrays.factorised(self._native(name))) is not None:
             ranks, distinct = _ranked(text[1])
             ranks = ranks[self._checked(name, text[0])]
         elif (column := self._unsorted(name)).dtype.kind in "biuf":
-            return Keys(self._whole_if_possible(name))
+            return self._whole_if_possible(name), None
         elif column.dtype.kind in "mM":
             if are_ids and not arrays.has_zone(self._native(name)):
-                return Keys(self.complete(name))
+                return self.complete(name), None
             times, ranks = np.unique(self.complete(name), return_inverse=True)
-            return Keys(ranks, arrays.objects(self._as_labels(name, times)))
+            return ranks, arrays.objects(self._as_labels(name, times))
         else:
             try:
                 ranks, distinct = _ranked(column.tolist())
@@ -190,7 +185,7 @@ class Frame:
             self.complete(name)
         if not self._exact_labels:
             ranks, distinct = self._spelt_alike(name, ranks, distinct, are_ids)
-        return Keys(self._sorted(ranks), distinct)
+        return self._sorted(ranks), distinct
 
     def _whole_if_possible(self, name: Hashable) -> Array:
         """3.0 and 3 are one label."""

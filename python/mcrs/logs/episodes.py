@@ -18,7 +18,7 @@ from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints, PolicyLi
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_paths
 from mcrs.engine.run import generator
-from mcrs.logs.frames import Name, Roles, read_episodes
+from mcrs.logs.frames import ROLES, Name, read_episodes
 from mcrs.logs.horizon import finishing_values
 from mcrs.logs.log import BY_STEP, Log
 from mcrs.logs.minari import read_minari
@@ -199,10 +199,9 @@ class Episodes(Result):
         >>> log.returns(gamma=0.5)
         array([2., 5.])
         """
-        roles = Roles(
-            episode, step, state, action, reward, behavior_prob, behavior_logp, next_state, terminated, truncated, extra
-        )
-        return Episodes(read_episodes(frame, roles, flag("exact_labels", exact_labels)))
+        names = state, action, next_state, episode, step, reward, behavior_prob, behavior_logp, terminated, truncated
+        roles = dict(zip(ROLES, names, strict=True))
+        return Episodes(read_episodes(frame, roles, extra, flag("exact_labels", exact_labels)))
 
     @staticmethod
     def from_minari(dataset: object, *, behavior_prob: float | str | PolicyLike | None = None) -> Episodes:
@@ -264,10 +263,8 @@ class Episodes(Result):
                 raise IndexError(f"there is no episode at place {index}: the log has {len(self):,}")
             place = int(index) % len(self)
             rows = slice(*self.offsets[place : place + 2])
-            state, action, _, chance = (None if (it := getattr(self, name)) is None else it[rows] for name in BY_STEP)
-            return Episode(
-                plain(self.ids[place]), state, action, self.reward[rows], chance, bool(self.truncated[place])
-            )
+            steps: Any = {name: None if (it := getattr(self, name)) is None else it[rows] for name in BY_STEP}
+            return Episode(plain(self.ids[place]), **steps, truncated=bool(self.truncated[place]))
         if hasattr(index, "iloc") and index.ndim == 1 and index.dtype.kind == "b":
             index = self._aligned(index)
         try:
@@ -339,14 +336,12 @@ class Episodes(Result):
         gamma, lam, log = number("gamma", gamma, 0, 1), number("lam", lam, 0, 1), self.log
         if isinstance(v, str):
             values = log.column("v", v)
-            if self.truncated.any():
-                raise ValueError(
-                    "a column holds no value for the state that a cut episode stopped in: give v as a table"
-                )
         else:
             values = read_table("v", v, 1).under("v", log.tabular(actions=False).space)[log.state]
-            if (row := first_true(~np.isfinite(values))) is not None:
-                raise ValueError(f"v has no finite value for the state at {log.where(row)}")
+        if isinstance(v, str) and self.truncated.any():
+            raise ValueError("a column holds no value for the state that a cut episode stopped in: give v as a table")
+        if (row := first_true(~np.isfinite(values))) is not None:
+            raise ValueError(f"v has no finite value for the state at {log.where(row)}")
         following = np.roll(values, -1)
         following[self.offsets[1:] - 1] = 0 if isinstance(v, str) else finishing_values("v", v, log)
         return _native.discounted_sums(self.offsets, self.reward + gamma * following - values, gamma * lam)

@@ -2,8 +2,8 @@
 
 import datetime
 import numbers
-from collections.abc import Hashable, Iterable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from mcrs.logs.columns import Frame, are_hashable, coded, missing, normalised
 from mcrs.logs.log import Log, Reading
 from mcrs.logs.sorting import BucketSort
 
+LABEL_ROLES = "state", "action", "next_state"  # which may each take several columns
+COLUMN_ROLES = "episode", "step", "reward", "behavior_prob", "behavior_logp", "terminated", "truncated"
+ROLES = *LABEL_ROLES, *COLUMN_ROLES
 # Columns' names are compared as `normalised`.
 OTHER_NAMES = {
     "terminated": {"isterminated", "terminateds", "termination", "terminations", "wasterminated"},
@@ -38,60 +41,43 @@ NO_COLUMN = range(1), None  # the labels and codes of states or actions that a l
 
 Name: TypeAlias = str | Default | None
 Columns: TypeAlias = list[Hashable]  # by name
+Roles: TypeAlias = Mapping[str, object]  # the keywords of `Episodes.from_frame` that name columns
 
 
-class Roles(NamedTuple):
-    """The keywords of `Episodes.from_frame` that name columns."""
-
-    episode: Name = DEFAULT
-    step: Name = DEFAULT
-    state: Name | Iterable[str] = DEFAULT
-    action: Name | Iterable[str] = DEFAULT
-    reward: Name = DEFAULT
-    behavior_prob: Name = DEFAULT
-    behavior_logp: Name = DEFAULT
-    next_state: Name | Iterable[str] = DEFAULT
-    terminated: Name = DEFAULT
-    truncated: Name = DEFAULT
-    extra: str | Iterable[str] = ()
-
-
-def read_episodes(frame: object, roles: Roles, exact_labels: bool = False) -> Log:
-    table, given = Frame(frame, exact_labels=exact_labels), roles._asdict()
-    del given["extra"]
-    state_names, action_names, next_names = (
-        _several(table, role, given.pop(role)) for role in ("state", "action", "next_state")
-    )
-    names = {role: table.find(role, name) for role, name in given.items()}
-    table.require("reward", roles.reward)
-    if roles.episode is not None:
-        table.require("episode", roles.episode, ", or pass episode=None if flags end the episodes or each row is one")
-    elif roles.step not in (None, DEFAULT):
+def read_episodes(frame: object, roles: Roles, extra: object = (), exact_labels: bool = False) -> Log:
+    table = Frame(frame, exact_labels=exact_labels)
+    state_names, action_names, next_names = (_several(table, role, roles[role]) for role in LABEL_ROLES)
+    names = {role: table.find(role, roles[role]) for role in COLUMN_ROLES}
+    table.require("reward", roles["reward"])
+    if roles["episode"] is not None:
+        advice = ", or pass episode=None if flags end the episodes or each row is one"
+        table.require("episode", roles["episode"], advice)
+    elif roles["step"] not in (None, DEFAULT):
         raise ValueError("step makes no sense with episode=None, which takes the rows in their order")
-    extra_names = _several(table, "extra", roles.extra)
+    extra_names = _several(table, "extra", extra)
     used = {*names.values(), *extra_names, *state_names, *action_names, *next_names}
     unused = [name for name in table.names if name not in used]
     for role, others in OTHER_NAMES.items():
-        if names[role] is None and given[role] is DEFAULT:
+        if names[role] is None and roles[role] is DEFAULT:
             candidates = [name for name in unused if normalised(name) in others]
             if len(candidates) > 1:
                 raise ValueError(f"the columns {candidates} could each be {role}: name one, with {role}=")
             names[role] = candidates[0] if candidates else None
     # Where flags are all that ends episodes, a forgotten one would join two of them.
     open_roles = ("terminated",) if names["episode"] is not None else ("terminated", "truncated")
-    if roles.terminated is not None and any(names[role] is None and given[role] is DEFAULT for role in open_roles):
+    if roles["terminated"] is not None and any(names[role] is None and roles[role] is DEFAULT for role in open_roles):
         _refuse_ambiguous_flags(table, unused)
 
     table.drop_empty_rows(names["reward"])
     offsets, ids, steps = None, None, None
     if names["episode"] is not None:
         offsets, ids, steps = _sort_into_episodes(table, names["episode"], names["step"])
-        if names["step"] is None and roles.step is DEFAULT:
+        if names["step"] is None and roles["step"] is DEFAULT:
             _refuse_other_orders(table, [name for name in unused if normalised(name) in MAYBE_STEPS], offsets)
     offsets, truncated, is_flagged = _endings(table, names["terminated"], names["truncated"], offsets)
     reward = table.numbers(names["reward"])
     probabilities = _probabilities(table, names["behavior_prob"], names["behavior_logp"], roles)
-    extra = {str(name): table.numbers(name) for name in extra_names}
+    extras = {str(name): table.numbers(name) for name in extra_names}
     actions, action = coded("actions", table.keys(action_names), SPARE_ACTIONS) if action_names else NO_COLUMN
     states, state = coded("states", table.keys(state_names), SPARE_STATES) if state_names else NO_COLUMN
     last_state = np.full(len(truncated), -1, np.int32)
@@ -103,7 +89,7 @@ def read_episodes(frame: object, roles: Roles, exact_labels: bool = False) -> Lo
     reading = Reading(table.length, table.keeps_order, exact_labels, ids is not None, is_flagged, steps)
     ids = np.arange(len(truncated)) if ids is None else ids
     columns = offsets, reward, truncated, last_state, ids
-    return Log(*columns, states, actions, state, action, behavior_prob=probabilities, extra=extra, reading=reading)
+    return Log(*columns, states, actions, state, action, behavior_prob=probabilities, extra=extras, reading=reading)
 
 
 def _refuse_other_orders(table: Frame, candidates: Columns, offsets: Ints) -> None:
@@ -248,9 +234,9 @@ def _endings(table: Frame, ended: Hashable, cut: Hashable, offsets: Ints | None)
 
 
 def _probabilities(table: Frame, name: Hashable, log_name: Hashable, roles: Roles) -> Floats | None:
-    if isinstance(roles.behavior_prob, str) and isinstance(roles.behavior_logp, str):
+    if isinstance(roles["behavior_prob"], str) and isinstance(roles["behavior_logp"], str):
         raise ValueError("give behavior_prob or behavior_logp, not both")
-    if log_name is not None and (name is None or roles.behavior_logp is not DEFAULT):
+    if log_name is not None and (name is None or roles["behavior_logp"] is not DEFAULT):
         logs = table.numbers(log_name)
         complaint = "a log-probability cannot be positive. For probabilities, use behavior_prob="
         table.refuse(log_name, logs > ROUNDING, complaint)
@@ -259,7 +245,7 @@ def _probabilities(table: Frame, name: Hashable, log_name: Hashable, roles: Role
     if name is None:
         return None
     values = table.numbers(name)
-    if log_name is not None and roles.behavior_prob is DEFAULT:
+    if log_name is not None and roles["behavior_prob"] is DEFAULT:
         differs = ~np.isclose(np.exp(table.numbers(log_name).clip(max=1)), values, rtol=1e-3, atol=0)
         table.refuse(log_name, differs, f"that disagrees with {name!r}. Name the one to use")
     if values.min() < MIN_PROBABILITY or values.max() > 1:

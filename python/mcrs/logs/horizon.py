@@ -1,7 +1,5 @@
 """Episodes that were cut short: never taken for finished ones, and never dropped."""
 
-from __future__ import annotations
-
 import numbers
 from typing import NamedTuple
 
@@ -30,7 +28,7 @@ class Horizon(NamedTuple):
     """The length and id of the shortest that was cut, and not finished by a tail."""
     is_finished_by_tail: bool = False
 
-    def merge(self, other: Horizon) -> Horizon:
+    def merge(self, other: "Horizon") -> "Horizon":
         cut = other if (other.cut_at or np.inf) <= (self.cut_at or np.inf) else self
         has_tail = self.is_finished_by_tail or other.is_finished_by_tail
         return Horizon(max(self.longest, other.longest), other.declared, cut.cut_at, cut.cut_episode, has_tail)
@@ -79,10 +77,8 @@ def finishing_values(name: str, table: object, log: Log) -> Floats:
     by_state = read_table(name, table, 1).under(name, log.tabular(actions=False).space)
     values = np.where(log.truncated, by_state[log.last_state], 0.0)
     if (episode := first_true(~np.isfinite(values))) is not None:
-        raise ValueError(
-            f"{log.space.place(log.last_state[episode])}: an episode was cut here, but {name} has no finite value "
-            "for it"
-        )
+        place = log.space.place(log.last_state[episode])
+        raise ValueError(f"{place}: an episode was cut here, but {name} has no finite value for it")
     return values
 
 

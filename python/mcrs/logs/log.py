@@ -1,10 +1,8 @@
 """A log as every layer handles it: flat columns and offsets, never padded, and what is worked out from them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +12,17 @@ from mcrs.core.labels import Labels, hashes, places, plain
 from mcrs.core.layout import Layout
 from mcrs.core.origin import Fingerprints, Provenance
 from mcrs.core.record import Record
+from mcrs.core.space import Space
 from mcrs.core.types import Array, Codes, Flags, Floats, Ints
 from mcrs.engine.records import LogSpec
-from mcrs.logs.space import LogSpace
 
 BY_STEP = "state", "action", "reward", "behavior_prob"
 BY_EPISODE = "truncated", "last_state", "ids"
 SHARED = "states", "actions", "allowed", "time_limit", "is_ordered", "layout"
+BY_ROW_ADVICE = (
+    "Numbers by row go in a column of the frame: keep it with from_frame(extra=...), and pass its name. For a policy, "
+    "that column holds its probability of the logged action"
+)
 
 
 class Reading(NamedTuple):
@@ -35,8 +37,8 @@ class Reading(NamedTuple):
     steps: Array | None
     """For each episode, the first and the last entry of the step column."""
 
-    def of(self, chosen: Ints) -> Reading:
-        keeps_order = self.keeps_order and bool((np.diff(chosen) > 0).all())
+    def of(self, chosen: Ints) -> Self:
+        keeps_order = self.keeps_order and bool((chosen[1:] > chosen[:-1]).all())
         steps = None if self.steps is None else self.steps[chosen]
         return self._replace(keeps_order=keeps_order, is_flagged=self.is_flagged[chosen], steps=steps)
 
@@ -51,10 +53,10 @@ class Propensities(NamedTuple):
     greatest: Floats
     greatest_inverse: Floats
 
-    @staticmethod
-    def of(counts: Ints, table: Floats) -> Propensities:
+    @classmethod
+    def of(cls, counts: Ints, table: Floats) -> Self:
         inverse = np.divide(1, table.clip(1e-150), out=np.zeros(table.shape), where=table > 0)
-        return Propensities(counts.astype(float), counts * inverse, counts * inverse**2, table, inverse)
+        return cls(counts.astype(float), counts * inverse, counts * inverse**2, table, inverse)
 
     @staticmethod
     def added(first: Floats, second: Floats) -> Floats:
@@ -64,6 +66,66 @@ class Propensities(NamedTuple):
     @property
     def depend_on_pair_alone(self) -> bool:
         return bool((self.greatest * self.greatest_inverse).max() <= 1 + 1e-12)
+
+
+class LogSpace(Space, kw_only=True):
+    """A log's states and actions, and whether an array that meets them is by state or by row."""
+
+    state: Codes
+    """Of each row."""
+    sizes: tuple[int, ...]
+    """The numbers of rows and of episodes, in the log and in the data that it came from."""
+
+    def bare_labels(self, name: str, shape: tuple[int | None, ...]) -> list[Labels]:
+        """Without a known order, the integers as written."""
+        if self.is_ordered:
+            return super().bare_labels(name, shape)
+        if shape[0] is not None and self._may_be_by_row(shape[0]):
+            raise ValueError(
+                f"{name} has {shape[0]:,} entries, which looks like one for each row or episode of the data, but an "
+                f"array is a table by state. {BY_ROW_ADVICE}. If this is a table by state, give it labels, as in "
+                "Policy(table, states=range(len(table))) or a dict"
+            )
+        axes = (self.states, self.live, "state"), (self.actions, np.ones(len(self.actions), bool), "action")
+        for (axis, is_used, what), size in zip(axes, shape, strict=False):
+            if size is not None and len(outside := np.flatnonzero((places(axis, range(size)) < 0) & is_used)):
+                raise ValueError(
+                    f"the log has the {what} {axis[outside[-1]]!r}, but {name} is a bare array, indexed by the {what}s "
+                    f"0 to {size - 1}. Give it labels: a dict by {what}, or Policy.from_frame, will do"
+                )
+        return [range(size or 0) for size in shape]
+
+    def check_is_by_state(self, name: str, labels: Labels) -> None:
+        """Refuses whole numbers, one for each row or episode, that are too many to be the log's states.
+
+        A plain range is also what an environment's tables have, so it takes far more of those.
+        """
+        if self.is_ordered or len(labels) not in self.sizes:
+            return
+        most = 8 * self._indexed_states + 16 if isinstance(labels, range) else 1.05 * self._indexed_states + 1
+        if len(labels) > most and all(type(it) is int for it in labels):
+            raise ValueError(
+                f"{name} has {len(labels):,} labels, one for each row or episode of the data, but its labels must be "
+                f"states. {BY_ROW_ADVICE}. If this is a table by state, leave out some state that the log lacks"
+            )
+
+    def may_be_by_state(self, length: int) -> bool:
+        if self.is_ordered:
+            return length == len(self.states)
+        return self._indexed_states <= length <= 8 * self._indexed_states + 16
+
+    def _may_be_by_row(self, length: int) -> bool:
+        if length > 1.05 * self._indexed_states + 1:
+            return length in self.sizes or length >= max(1000, 50 * self._indexed_states)
+        has_own_states = length == len(self.state) > 8 and int(np.count_nonzero(self.live)) > 0.9 * length
+        return length in self.sizes and has_own_states and not np.array_equal(self.state, np.arange(length))
+
+    @cached_property
+    def _indexed_states(self) -> float:
+        """The rows that a bare array needs: infinity, unless the states are whole numbers."""
+        if isinstance(self.states, range):
+            return len(self.states)
+        return max(self.states) + 1 if all(type(state) is int for state in self.states) else np.inf
 
 
 class Log(Record):
@@ -88,7 +150,7 @@ class Log(Record):
     """For a selection, its places in the original log."""
     reading: Reading | None = None
     # The rest is neither saved nor pickled
-    parent: Log | None = None
+    parent: "Log | None" = None
     """The log that this one is `changed` from. It keeps what is worked out from the columns that they share."""
     whole_family: object = None
     whole_sizes: tuple[int, ...] | None = None
@@ -124,17 +186,18 @@ class Log(Record):
     def column(self, role: str, name: object) -> Floats:
         if not isinstance(name, str):
             raise TypeError(f"{role} must be the name of an extra column, not {shown(name)}")
-        for known in (name, *(known for known in self.extra if known.casefold() == name.casefold())):
-            if known in self.extra:
-                return self.extra[known]
+        alike = [known for known in self.extra if known.casefold() == name.casefold()]
+        if alike:
+            return self.extra[name if name in alike else alike[0]]
         raise ValueError(
             f"{role}={name!r} is not among the log's extra columns {list(self.extra)}: keep it with "
             f"from_frame(extra=[{name!r}])"
         )
 
-    def tabular(self, *, actions: bool = True) -> Log:
+    def tabular(self, *, actions: bool = True) -> Self:
         """This log, which must have states and actions."""
-        if lacking := "state" if self.state is None else "action" if actions and self.action is None else None:
+        if self.state is None or (actions and self.action is None):
+            lacking = "state" if self.state is None else "action"
             raise ValueError(
                 f"this needs the log's {lacking}s, and it has none: name their column with from_frame({lacking}=...)"
             )
@@ -164,22 +227,15 @@ class Log(Record):
 
     # Other logs of the same episodes.
 
-    def changed(self, **changes: object) -> Log:
+    def changed(self, **changes: object) -> Self:
         """With other rewards, extra columns or more labels."""
         return self._replace(**{"whole_live": None, "whole_offered": None, "parent": self} | changes)
 
-    def rewarded(self, name: str | None) -> Log:
+    def rewarded(self, name: str | None) -> Self:
         """With the `extra` column of this name as the reward."""
         return self if name is None else self.changed(reward=self.column("reward", name))
 
-    def with_actions(self, actions: Labels) -> Log:
-        """With labels that start with the present ones."""
-        if len(actions) == len(self.actions):
-            return self
-        table_size(len(self.states), len(actions))
-        return self.changed(actions=actions, allowed=None, layout=None)
-
-    def recoded(self, states: Labels, actions: Labels) -> Log:
+    def recoded(self, states: Labels, actions: Labels) -> Self:
         """With labels that include the present ones."""
         if (self.states, self.actions) == (states, actions):
             return self
@@ -188,40 +244,34 @@ class Log(Record):
         state = None if self.state is None else state_codes[self.state]
         action = None if self.action is None else places(self.actions, actions).astype(np.int32)[self.action]
         columns = self.offsets, self.reward, self.truncated, state_codes[self.last_state], self.ids
-        log = Log(
-            *columns, states, actions, state, action, self.behavior_prob, self.extra, whole_sizes=self.whole_sizes
-        )
-        return log._replace(time_limit=self.time_limit, is_ordered=self.is_ordered)
+        kept = {name: getattr(self, name) for name in ("time_limit", "is_ordered", "whole_sizes")}
+        return type(self)(*columns, states, actions, state, action, self.behavior_prob, self.extra, **kept)
 
     # Logs of some of the episodes.
 
-    def selection(self, chosen: Ints, lengths: Ints) -> Log:
+    def selection(self, chosen: Ints, lengths: Ints) -> Self:
         """The first `lengths` steps of the `chosen` episodes, which remember the log that they came from."""
-        return self.rows_of(chosen, lengths)._replace(
-            lineage=Provenance(self.digest, self.places[chosen]),
-            reading=self.reading and self.reading.of(chosen),
-            whole_family=self.family,
-            whole_sizes=self.whole_sizes,
-            whole_offered=self.offered,
-        )
+        lineage, reading = Provenance(self.digest, self.places[chosen]), self.reading and self.reading.of(chosen)
+        whole = {"whole_family": self.family, "whole_sizes": self.whole_sizes, "whole_offered": self.offered}
+        return self.rows_of(chosen, lengths, lineage=lineage, reading=reading, **whole)
 
-    def rows_of(self, chosen: Ints, lengths: Ints) -> Log:
-        offsets = np.concatenate([[0], lengths.cumsum()])
-        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], lengths)
-        log, is_cut = self._taken(offsets, rows, chosen), lengths < self.lengths[chosen]
+    def rows_of(self, chosen: Ints, lengths: Ints, **others: Any) -> Self:
+        offsets, starts = np.concatenate([[0], lengths.cumsum()]), self.offsets[chosen]
+        rows = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+        log, is_cut = self._taken(offsets, rows, chosen, **others), lengths < self.lengths[chosen]
         log.truncated[is_cut] = True
-        log.last_state[is_cut] = -1 if self.state is None else self.state[(self.offsets[chosen] + lengths)[is_cut]]
+        log.last_state[is_cut] = -1 if self.state is None else self.state[(starts + lengths)[is_cut]]
         return log
 
-    def head(self, episodes: int) -> Log:
+    def head(self, episodes: int) -> Self:
         """The first few episodes, which share this log's memory."""
         return self._taken(self.offsets[: episodes + 1], slice(self.offsets[episodes]), slice(episodes))
 
-    def _taken(self, offsets: Ints, rows: Ints | slice, episodes: Ints | slice) -> Log:
+    def _taken(self, offsets: Ints, rows: Ints | slice, episodes: Ints | slice, **others: Any) -> Self:
         own = {name: getattr(self, name) for name in SHARED}
         own |= {name: column[rows] for name in BY_STEP if (column := getattr(self, name)) is not None}
         own |= {name: getattr(self, name)[episodes] for name in BY_EPISODE}
-        return Log(offsets, extra={name: column[rows] for name, column in self.extra.items()}, **own)
+        return type(self)(offsets, extra={name: column[rows] for name, column in self.extra.items()}, **own, **others)
 
     # What the states, actions and probabilities show.
 
@@ -310,11 +360,8 @@ class Log(Record):
 
     @property
     def fingerprints(self) -> Fingerprints:
-        if self.parent is not None:
-            return self.parent.fingerprints
-        return Fingerprints(
-            hashes(self.ids), _native.fingerprints(self.spec, hashes(self.states), hashes(self.actions))
-        )
+        contents = _native.fingerprints(self.spec, hashes(self.states), hashes(self.actions))
+        return Fingerprints(hashes(self.ids), contents)
 
     @cached_property
     def provenance(self) -> Provenance:

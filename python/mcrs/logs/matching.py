@@ -11,6 +11,8 @@ from mcrs.core.space import Space
 from mcrs.core.types import Flags
 from mcrs.logs.log import Log
 
+EXACTLY = "labels must match exactly"
+
 
 def policy_on(log: Log, policy: object, name: str = "policy") -> PolicyTable:
     """Under the log's own labels, and defined in all its states."""
@@ -28,15 +30,15 @@ def widened(log: Log, policy: object, name: str = "policy") -> tuple[Log, Policy
         # With no order to follow, the columns stand for the integers as written.
         actions = as_labels("actions", np.flatnonzero(given.probabilities.any(axis=0)).tolist())
     _check_actions_meet(log.actions, actions, name)
-    log = log.with_actions(union(log.actions, actions))
+    actions = union(log.actions, actions)
+    if len(actions) > len(log.actions):
+        log = log.changed(actions=actions, allowed=None, layout=None).tabular()
     found = given.completed(own, log.space)
     if found.fallback is not None and isinstance(states, Names) and not log.has_exact_labels:
         for label in map(log.states.__getitem__, np.flatnonzero(found.fallback.unseen & log.live).tolist()):
             if find(states, label) is None and spelling(label) in states.spellings:
-                raise ValueError(
-                    f"the log has the state {label!r}, but {name} has {states.spellings[spelling(label)]!r}: labels "
-                    "must match exactly"
-                )
+                other = states.spellings[spelling(label)]
+                raise ValueError(f"the log has the state {label!r}, but {name} has {other!r}: {EXACTLY}")
     return log, found
 
 
@@ -50,10 +52,7 @@ def _check_actions_meet(logged: Labels, own: Labels, name: str) -> None:
     for action in own:
         is_near = spelling(action) in spellings or isinstance(action, str) not in kinds
         if is_near and find(logged, action) is None:
-            raise ValueError(
-                f"{name} has the action {action!r}, but the log's actions are {sample(logged)}: labels must "
-                "match exactly"
-            )
+            raise ValueError(f"{name} has the action {action!r}, but the log's actions are {sample(logged)}: {EXACTLY}")
 
 
 def require_known(log: Log, policy: PolicyTable, name: str, needed: Flags | bool = True) -> None:
@@ -63,10 +62,8 @@ def require_known(log: Log, policy: PolicyTable, name: str, needed: Flags | bool
         return
     policy.require_defined(policy.malformed[undefined[policy.malformed]])
     if (row := first_true(undefined[log.spec.state] & needed)) is not None:
-        raise ValueError(
-            f"the state column has {log.states[log.spec.state[row]]!r} at {log.where(row)}, but {name} does not know "
-            "that state"
-        )
+        state = log.states[log.spec.state[row]]
+        raise ValueError(f"the state column has {state!r} at {log.where(row)}, but {name} does not know that state")
 
 
 def deferring(policy: PolicyTable, log: Log, behavior: PolicyTable | None) -> tuple[PolicyTable, Flags]:

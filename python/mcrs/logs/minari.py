@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +10,10 @@ from mcrs.core.arguments import number, shown
 from mcrs.core.errors import require
 from mcrs.core.gymnasium_spaces import space_values
 from mcrs.core.labels import Labels, as_labels, find, plain
-from mcrs.core.types import Array, Codes
-from mcrs.logs.frames import Roles, read_episodes
+from mcrs.core.types import DEFAULT, Array, Codes
+from mcrs.logs.frames import ROLES, read_episodes
 from mcrs.logs.log import Log
 from mcrs.logs.matching import logged_behavior
-
-if TYPE_CHECKING:
-    from minari import EpisodeData
 
 
 def read_minari(source: object, behavior_prob: object) -> Log:
@@ -45,15 +42,10 @@ def read_minari(source: object, behavior_prob: object) -> Log:
         columns["behavior_prob"] = np.concatenate([_info(episode, behavior_prob) for episode in episodes])
     elif isinstance(behavior_prob, numbers.Real):
         columns["behavior_prob"] = np.full(len(columns["reward"]), number("behavior_prob", behavior_prob))
-    log = read_episodes(columns, Roles())._replace(
-        reading=None,
-        state=np.concatenate([codes[:-1] for codes in visited]),
-        action=np.concatenate([_codes(episode.actions, actions, episode.id) for episode in episodes]),
-        last_state=np.array([codes[-1] for codes in visited]),
-        states=states,
-        actions=actions,
-        is_ordered=True,
-    )
+    state, last_state = np.concatenate([codes[:-1] for codes in visited]), np.array([codes[-1] for codes in visited])
+    log = read_episodes(columns, dict.fromkeys(ROLES, DEFAULT))._replace(reading=None, is_ordered=True)
+    action = np.concatenate([_codes(episode.actions, actions, episode.id) for episode in episodes])
+    log = log._replace(states=states, actions=actions, state=state, action=action, last_state=last_state)
     if behavior_prob is None or "behavior_prob" in columns:
         return log
     wider, behavior = logged_behavior(log, behavior_prob)
@@ -77,7 +69,7 @@ def _codes(values: object, labels: Labels, episode: int) -> Codes:
     return np.array(codes, np.int32)
 
 
-def _info(episode: "EpisodeData", key: str) -> Array:
+def _info(episode: Any, key: str) -> Array:
     if key not in (known := list(episode.infos or ())):
         raise ValueError(f"behavior_prob={key!r}, but the infos of episode {episode.id} have only {known}")
     return np.asarray(episode.infos[key])[-len(episode) :]  # the first may be that of `reset`

@@ -45,7 +45,8 @@ class Partitions:
         self._labels: tuple[Labels, Labels] | None = None
         self._steps_by_part: list[int] | None = None
         self._sizes: tuple[int, ...] = ()
-        self.horizon, self.provenance = Horizon(), list[Provenance]()
+        self.horizon = Horizon()
+        self.provenance: list[Provenance] = []
         self.can_read_ahead = isinstance(self._source, (Log, list))
         if isinstance(self._source, Log):
             self.provenance = [self._source.provenance] if trace else []

@@ -201,3 +201,10 @@ def test_on_a_rollout_a_bare_array_follows_the_environments_order(actions, in_pa
             )
     bare, named = (mcrs.control.off_policy(source, behavior=it) for it in (behavior, labelled(behavior)))
     np.testing.assert_array_equal(bare.q, named.q)
+
+
+def test_a_logs_columns_and_labels_cannot_be_replaced():
+    log = trial()
+    for name in ("reward", "states"):
+        with pytest.raises(AttributeError, match="frozen"):
+            setattr(log, name, getattr(log, name)[::-1])

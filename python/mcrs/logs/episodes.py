@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike
 
 from mcrs import _native
 from mcrs.core.arguments import first_true, flag, frozen, number, shown, whole
-from mcrs.core.labels import Labels, Names, plain
+from mcrs.core.labels import Names, plain
 from mcrs.core.reading import read_table
-from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints, PolicyLike, Seed, TableLike
+from mcrs.core.types import DEFAULT, Codes, Floats, Ints, PolicyLike, Seed, TableLike
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_paths
 from mcrs.engine.run import generator
 from mcrs.logs.frames import ROLES, Name, read_episodes
 from mcrs.logs.horizon import finishing_values
-from mcrs.logs.log import BY_STEP, Log
+from mcrs.logs.log import BY_STEP, Log, LogColumns
 from mcrs.logs.minari import read_minari
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Episode:
         return len(self.reward)
 
 
-class Episodes(Result):
+class Episodes(LogColumns, Result, kw_only=True):
     """A log of episodes, as flat columns with one step a row.
 
     Get one from `rollout`, `Episodes.from_frame` or `Episodes.from_minari`. Episode `i` is rows
@@ -101,27 +101,14 @@ class Episodes(Result):
         For mcrs's own use, and may change in any release.
     """
 
-    offsets: Ints
-    reward: Floats
-    truncated: Flags
-    last_state: Codes
-    ids: Array
-    states: Labels
-    actions: Labels
-    state: Codes | None
-    action: Codes | None
-    behavior_prob: Floats | None
-    extra: Mapping[str, Floats]
-    allowed: Flags | None
-    time_limit: int | None
+    log: Log
 
     def __init__(self, log: Log | None = None, *_: object, **__: object) -> None:
         if not isinstance(log, Log):
             raise TypeError(
                 "get Episodes from Episodes.from_frame (a dict of columns will do), Episodes.from_minari or rollout"
             )
-        self.log = log
-        vars(self).update({name: getattr(log, name) for name in Episodes.__annotations__})
+        vars(self).update({name: getattr(log, name) for name in LogColumns._fields}, log=log)
         for column in (*vars(self).values(), *log.extra.values()):
             if isinstance(column, np.ndarray):
                 frozen(column)
@@ -221,14 +208,6 @@ class Episodes(Result):
         Episodes
         """
         return Episodes(read_minari(dataset, behavior_prob))
-
-    def __len__(self) -> int:
-        return len(self.truncated)
-
-    @property
-    def n_steps(self) -> int:
-        """The number of steps, in all episodes together."""
-        return len(self.reward)
 
     @property
     def lengths(self) -> Ints:

@@ -128,8 +128,8 @@ class LogSpace(Space, kw_only=True):
         return max(self.states) + 1 if all(type(state) is int for state in self.states) else np.inf
 
 
-class Log(Record):
-    """`Episodes` describes the columns. They have been checked, and nothing else refers to them."""
+class LogColumns(Record):
+    """What a log and its `Episodes` both have. `Episodes` describes them."""
 
     offsets: Ints
     reward: Floats
@@ -144,6 +144,19 @@ class Log(Record):
     extra: Mapping[str, Floats] = {}  # never changed
     allowed: Flags | None = None
     time_limit: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.truncated)
+
+    @property
+    def n_steps(self) -> int:
+        """The number of steps, in all episodes together."""
+        return len(self.reward)
+
+
+class Log(LogColumns):
+    """Its columns have been checked, and nothing else refers to them."""
+
     is_ordered: bool = False
     layout: Layout | None = None
     lineage: Provenance | None = None
@@ -161,13 +174,6 @@ class Log(Record):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Log, tuple(getattr(self, name) for name in self._fields[: self._fields.index("parent")])
-
-    def __len__(self) -> int:
-        return len(self.truncated)
-
-    @property
-    def n_steps(self) -> int:
-        return len(self.reward)
 
     @cached_property
     def lengths(self) -> Ints:

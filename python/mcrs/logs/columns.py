@@ -51,8 +51,7 @@ class Frame:
         return alike[0] if alike else None
 
     def require(self, role: str, name: object, advice: str = "") -> Hashable:
-        found = self.find(role, name)
-        if found is None:
+        if (found := self.find(role, name)) is None:
             raise ValueError(f"there is no {role!r} column: name it with {role}={advice}. The columns are {self.names}")
         return found
 

@@ -62,11 +62,11 @@ def to_horizon(log: Log, estimand: Estimand) -> tuple[Log, Horizon]:
         reward[log.offsets[1:] - 1] += estimand.gamma * finishing_values("tail", estimand.tail, log)
         finished = log.changed(reward=reward, truncated=np.zeros(len(log), bool))
         return finished, Horizon(is_finished_by_tail=bool(log.truncated.any()))
-    horizon = Horizon(int(log.lengths.max()), log.time_limit)
-    if len(cut := np.flatnonzero(log.truncated)):
-        shortest = cut[log.lengths[cut].argmin()]
-        return log, horizon._replace(cut_at=int(log.lengths[shortest]), cut_episode=plain(log.ids[shortest]))
-    return log, horizon
+    longest, cut = int(log.lengths.max()), log.truncated.nonzero()[0]
+    if not len(cut):
+        return log, Horizon(longest, log.time_limit)
+    shortest = cut[log.lengths[cut].argmin()]
+    return log, Horizon(longest, log.time_limit, int(log.lengths[shortest]), plain(log.ids[shortest]))
 
 
 def finishing_values(name: str, table: object, log: Log) -> Floats:

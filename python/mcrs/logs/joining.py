@@ -12,6 +12,7 @@ from mcrs.core.types import Array, Flags, Hashes, Ints
 from mcrs.logs.log import BY_EPISODE, Log, Reading, concatenated
 
 SAMPLED = 1024  # episodes of each part, to see whether it repeats another
+REPEATED = "some episodes are in more than one part of the source, and would count twice"
 
 
 class Ends(NamedTuple):
@@ -54,15 +55,11 @@ class PartChecker:
             )
 
     def check_repeats(self) -> None:
-        if self._has_repeats():
-            raise ValueError("some episodes are in more than one part of the source, and would count twice")
-
-    def _has_repeats(self) -> bool:
         for selections in self._places.values():
             if len(selections) > 1:
                 distinct = [np.unique(places) for places in selections]
                 if len(np.unique(np.concatenate(distinct))) < sum(map(len, distinct)):
-                    return True
+                    raise ValueError(REPEATED)
         # New episodes may have old ids. But if all those of a part with old ids have the old steps too, they are old.
         ids, contents = (np.concatenate(column) for column in zip(*self._samples, strict=True))
         part = np.repeat(np.arange(len(self._samples)), [len(sample.ids) for sample in self._samples])
@@ -70,7 +67,8 @@ class PartChecker:
         is_shared, is_repeated = part[first_of_id] < part, part[first_of_both] < part
         chances = np.log(((namesakes - 1) * alike / len(ids)).clip(1e-300, 1)) * is_shared
         is_unlikely = np.bincount(part, chances) < math.log(COINCIDENCE / len(self._samples) ** 2)
-        return bool((is_unlikely & (np.bincount(part, is_shared > is_repeated) == 0)).any())
+        if (is_unlikely & (np.bincount(part, is_shared > is_repeated) == 0)).any():
+            raise ValueError(REPEATED)
 
 
 def _groups(keys: Hashes) -> tuple[Ints, Ints]:
@@ -154,7 +152,8 @@ def rejoined(logs: list[Log]) -> Log | list[Log]:
     checker.check_repeats()
     states, actions = LabelIndex(logs[0].states), LabelIndex(logs[0].actions)
     for log in logs:
-        states.add(log.states), actions.add(log.actions)
+        states.add(log.states)
+        actions.add(log.actions)
     labels = in_order(states.labels, SPARE_STATES), in_order(actions.labels, SPARE_ACTIONS)
     whole = concatenated([log.recoded(*labels) for log in logs])
     # Episodes stay in the order of their first pieces.

@@ -265,8 +265,9 @@ class Log(LogColumns):
         offsets, starts = np.concatenate([[0], lengths.cumsum()]), self.offsets[chosen]
         rows = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
         log, is_cut = self._taken(offsets, rows, chosen, **others), lengths < self.lengths[chosen]
-        log.truncated[is_cut] = True
-        log.last_state[is_cut] = -1 if self.state is None else self.state[(starts + lengths)[is_cut]]
+        if is_cut.any():
+            log.truncated[is_cut] = True
+            log.last_state[is_cut] = -1 if self.state is None else self.state[(starts + lengths)[is_cut]]
         return log
 
     def head(self, episodes: int) -> Self:

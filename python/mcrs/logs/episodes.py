@@ -111,7 +111,7 @@ class Episodes(LogColumns, Result, kw_only=True):
         vars(self).update({name: getattr(log, name) for name in LogColumns._fields}, log=log)
         for column in (*vars(self).values(), *log.extra.values()):
             if isinstance(column, np.ndarray):
-                frozen(column)
+                column.setflags(write=False)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Episodes, (self.log,)

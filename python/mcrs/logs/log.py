@@ -265,7 +265,7 @@ class Log(LogColumns):
         offsets, starts = np.concatenate([[0], lengths.cumsum()]), self.offsets[chosen]
         rows = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
         log, is_cut = self._taken(offsets, rows, chosen, **others), lengths < self.lengths[chosen]
-        if is_cut.any():
+        if np.count_nonzero(is_cut):
             log.truncated[is_cut] = True
             log.last_state[is_cut] = -1 if self.state is None else self.state[(starts + lengths)[is_cut]]
         return log

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike
 
 from mcrs import _native
 from mcrs.core.arguments import first_true, flag, frozen, number, shown, whole
-from mcrs.core.labels import Labels, Names, plain
+from mcrs.core.labels import Names, plain
 from mcrs.core.reading import read_table
-from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints, PolicyLike, Seed, TableLike
+from mcrs.core.types import DEFAULT, Codes, Floats, Ints, PolicyLike, Seed, TableLike
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_paths
 from mcrs.engine.run import generator
-from mcrs.logs.frames import Name, Roles, read_episodes
+from mcrs.logs.frames import ROLES, Name, read_episodes
 from mcrs.logs.horizon import finishing_values
-from mcrs.logs.log import BY_STEP, Log
+from mcrs.logs.log import BY_STEP, Log, LogColumns
 from mcrs.logs.minari import read_minari
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Episode:
         return len(self.reward)
 
 
-class Episodes(Result):
+class Episodes(LogColumns, Result, kw_only=True):
     """A log of episodes, as flat columns with one step a row.
 
     Get one from `rollout`, `Episodes.from_frame` or `Episodes.from_minari`. Episode `i` is rows
@@ -101,30 +101,17 @@ class Episodes(Result):
         For mcrs's own use, and may change in any release.
     """
 
-    offsets: Ints
-    reward: Floats
-    truncated: Flags
-    last_state: Codes
-    ids: Array
-    states: Labels
-    actions: Labels
-    state: Codes | None
-    action: Codes | None
-    behavior_prob: Floats | None
-    extra: Mapping[str, Floats]
-    allowed: Flags | None
-    time_limit: int | None
+    log: Log
 
     def __init__(self, log: Log | None = None, *_: object, **__: object) -> None:
         if not isinstance(log, Log):
             raise TypeError(
                 "get Episodes from Episodes.from_frame (a dict of columns will do), Episodes.from_minari or rollout"
             )
-        self.log = log
-        vars(self).update({name: getattr(log, name) for name in Episodes.__annotations__})
+        vars(self).update({name: getattr(log, name) for name in LogColumns._fields}, log=log)
         for column in (*vars(self).values(), *log.extra.values()):
             if isinstance(column, np.ndarray):
-                frozen(column)
+                column.setflags(write=False)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Episodes, (self.log,)
@@ -199,10 +186,9 @@ class Episodes(Result):
         >>> log.returns(gamma=0.5)
         array([2., 5.])
         """
-        roles = Roles(
-            episode, step, state, action, reward, behavior_prob, behavior_logp, next_state, terminated, truncated, extra
-        )
-        return Episodes(read_episodes(frame, roles, flag("exact_labels", exact_labels)))
+        names = state, action, next_state, episode, step, reward, behavior_prob, behavior_logp, terminated, truncated
+        roles = dict(zip(ROLES, names, strict=True))
+        return Episodes(read_episodes(frame, roles, extra, flag("exact_labels", exact_labels)))
 
     @staticmethod
     def from_minari(dataset: object, *, behavior_prob: float | str | PolicyLike | None = None) -> Episodes:
@@ -222,14 +208,6 @@ class Episodes(Result):
         Episodes
         """
         return Episodes(read_minari(dataset, behavior_prob))
-
-    def __len__(self) -> int:
-        return len(self.truncated)
-
-    @property
-    def n_steps(self) -> int:
-        """The number of steps, in all episodes together."""
-        return len(self.reward)
 
     @property
     def lengths(self) -> Ints:
@@ -264,10 +242,8 @@ class Episodes(Result):
                 raise IndexError(f"there is no episode at place {index}: the log has {len(self):,}")
             place = int(index) % len(self)
             rows = slice(*self.offsets[place : place + 2])
-            state, action, _, chance = (None if (it := getattr(self, name)) is None else it[rows] for name in BY_STEP)
-            return Episode(
-                plain(self.ids[place]), state, action, self.reward[rows], chance, bool(self.truncated[place])
-            )
+            steps: Any = {name: None if (it := getattr(self, name)) is None else it[rows] for name in BY_STEP}
+            return Episode(plain(self.ids[place]), **steps, truncated=bool(self.truncated[place]))
         if hasattr(index, "iloc") and index.ndim == 1 and index.dtype.kind == "b":
             index = self._aligned(index)
         try:
@@ -339,14 +315,12 @@ class Episodes(Result):
         gamma, lam, log = number("gamma", gamma, 0, 1), number("lam", lam, 0, 1), self.log
         if isinstance(v, str):
             values = log.column("v", v)
-            if self.truncated.any():
-                raise ValueError(
-                    "a column holds no value for the state that a cut episode stopped in: give v as a table"
-                )
         else:
             values = read_table("v", v, 1).under("v", log.tabular(actions=False).space)[log.state]
-            if (row := first_true(~np.isfinite(values))) is not None:
-                raise ValueError(f"v has no finite value for the state at {log.where(row)}")
+        if isinstance(v, str) and self.truncated.any():
+            raise ValueError("a column holds no value for the state that a cut episode stopped in: give v as a table")
+        if (row := first_true(~np.isfinite(values))) is not None:
+            raise ValueError(f"v has no finite value for the state at {log.where(row)}")
         following = np.roll(values, -1)
         following[self.offsets[1:] - 1] = 0 if isinstance(v, str) else finishing_values("v", v, log)
         return _native.discounted_sums(self.offsets, self.reward + gamma * following - values, gamma * lam)

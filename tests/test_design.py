@@ -102,3 +102,12 @@ def test_ctrl_c_between_parts_leaves_the_estimate_of_those_that_were_read():
     with pytest.raises(mcrs.Interrupted) as stop:
         mcrs.policy_value(interrupted(), TARGET)
     assert_same_bits(stop.value.partial, mcrs.policy_value(iter(PARTS[:3]), TARGET))
+
+
+def test_an_assignment_takes_effect_or_is_refused():
+    env, values = random_mdp(0), mcrs.state_values(LOG)
+    for public, name in ((env, "allowed"), (TARGET, "states"), (LOG, "reward"), (values, "confidence_level")):
+        with pytest.raises(AttributeError):
+            setattr(public, name, getattr(public, name))
+    env.time_limit = 2
+    assert mcrs.rollout(env, TARGET, episodes=100, rng=0).lengths.max() == 2

@@ -180,7 +180,7 @@ def test_the_argmax_of_exact_values_is_a_position_though_actions_are_numbers():
         assert mcrs.exact.policy_value(env, q.argmax(axis=1), gamma=0) == 2
 
 
-@pytest.mark.parametrize("actions", [("left", "right"), (-1, 1)])
+@pytest.mark.parametrize("actions", [("left", "right"), (-1, 1), (1, 0)])
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_on_a_rollout_a_bare_array_follows_the_environments_order(actions, in_parts):
     walk = MDP.from_outcomes(*mcrs.envs.random_walk().outcomes, start=2, actions=actions)

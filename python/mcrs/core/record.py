@@ -26,3 +26,12 @@ class Record:
         own, twin = self.__dict__, object.__new__(type(self))
         twin.__dict__.update({name: own[name] for name in self._fields if name in own}, **changes)
         return twin
+
+
+class SetOnce:
+    """For a public class that shows copies of what its inner object holds: changing one would change no result."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__:
+            raise AttributeError(f"the {name} of {type(self).__name__} cannot be changed: make a new one")
+        object.__setattr__(self, name, value)

@@ -2,17 +2,28 @@
 
 from typing import TypeVar
 
+from mcrs.core.arguments import step_limit
 from mcrs.core.layout import Layout
+from mcrs.core.record import SetOnce
 from mcrs.core.space import HasSpace, not_an_environment
 from mcrs.environments.sampler import Sampler
 
 
-class Environment(HasSpace):
+class Environment(HasSpace, SetOnce):
     """An `MDP` or a `Simulator`."""
 
     def __init__(self, sampler: Sampler) -> None:
-        self.sampler, self.space, self.time_limit = sampler, sampler.space, sampler.time_limit
+        self.sampler, self.space = sampler, sampler.space
         self.states, self.actions, self.allowed = self.space.states, self.space.actions, sampler.allowed
+
+    @property
+    def time_limit(self) -> int | None:
+        """The number of steps after which an episode is cut."""
+        return self.sampler.time_limit
+
+    @time_limit.setter
+    def time_limit(self, steps: int | None) -> None:
+        self.sampler.time_limit = step_limit("time_limit", steps)
 
     @property
     def n_states(self) -> int:
@@ -34,7 +45,7 @@ SomeEnvironment = TypeVar("SomeEnvironment", bound=Environment)
 
 def laid_out(env: SomeEnvironment, layout: Layout | None) -> SomeEnvironment:
     """An environment that has just been made, with a layout for its pictures."""
-    env.space = env.sampler.space = env.space._replace(layout=layout)
+    vars(env)["space"] = env.sampler.space = env.space._replace(layout=layout)
     return env
 
 

@@ -98,19 +98,19 @@ def _with_findings(sums: TableSums, sample: Sample) -> TableSums:
         inputs=origin_of(policy) | origin_of(sample.query.q) | origin_of(estimand.tail),
     )
     if isinstance(policy, (PolicyTable, Table)):
-        sums = with_labels(sums, *_labels_beside(read_table("policy", policy), sums.space))
+        sums = with_labels(sums, *_labels_beside(read_table("policy", policy), sums.space, not support.is_from_frame))
     if isinstance(policy, PolicyTable) and not policy.has_bare_actions and policy.uniform_share is None:
         return sums._replace(target=_target_table(policy))
     return sums
 
 
-def _labels_beside(policy: Table, space: Space) -> list[Labels]:
+def _labels_beside(policy: Table, space: Space, is_ordered: bool) -> list[Labels]:
     """A table has an entry for each of the policy's too. So beside a bare array, it is indexed as that is."""
     if policy.labels:
         return [union(space.states, policy.labels[0]), space.actions]
     labels = [space.states, space.actions]
     for axis, size in enumerate(policy.values.shape):
-        if (places(labels[axis], range(size)) >= 0).all():
+        if not is_ordered and (places(labels[axis], range(size)) >= 0).all():
             labels[axis] = range(size)
     return labels
 

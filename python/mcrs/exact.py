@@ -1,5 +1,7 @@
 """The truth for an `MDP`, to hold estimates against."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 

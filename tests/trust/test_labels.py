@@ -192,7 +192,8 @@ def test_on_a_rollout_a_bare_array_follows_the_environments_order(actions, in_pa
         return Policy(table, states=walk.states, actions=actions)
 
     forms = [(target, labelled(target)), (Policy(target), labelled(target))]
-    forms.append(([1] * 5, dict.fromkeys(range(5), actions[1])))
+    second = 1 if isinstance(actions[1], str) else actions[1]  # numbers are labels, where the labels are numbers
+    forms.append(([second] * 5, dict.fromkeys(range(5), actions[1])))
     for call in (mcrs.policy_value, mcrs.state_values, mcrs.action_values):
         for bare, named in forms:
             np.testing.assert_array_equal(call(source, bare).value, call(source, named).value)

@@ -1,26 +1,18 @@
 """The four methods of control."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Iterable
-from concurrent.futures import Executor
 from typing import TypeAlias
 
 import numpy as np
 
 from mcrs.control.result import Control, learn, learn_from_log
 from mcrs.control.state import ControlSpec, Epsilon, LearnerState
-from mcrs.core.arguments import (
-    MAX_EPISODES,
-    MAX_STEPS,
-    choice,
-    first_true,
-    floats,
-    number,
-    starts_with,
-    step_limit,
-    whole,
-)
+from mcrs.core import arguments
+from mcrs.core.arguments import choice, first_true, floats, number, starts_with, step_limit, whole
 from mcrs.core.docstrings import documented
 from mcrs.core.errors import NonTerminatingError
 from mcrs.core.matching import playable
@@ -28,12 +20,11 @@ from mcrs.core.origin import origin_of
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reading import read_table
 from mcrs.core.space import Space
-from mcrs.core.types import DEFAULT, Default, Flags, Floats, PolicyLike, Seed, StartLike, StepLimit
+from mcrs.core.types import DEFAULT, Default, Executor, Flags, Floats, PolicyLike, Seed, StartLike, StepLimit
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.environment import Environment, as_environment
 from mcrs.environments.mdp import MDP
-from mcrs.environments.sampler import Sampler
-from mcrs.environments.starts import start_by
+from mcrs.environments.sampler import Sampler, start_by
 from mcrs.logs.episodes import Episodes
 from mcrs.logs.horizon import require_last_states
 from mcrs.logs.matching import logged_behavior, policy_on
@@ -247,7 +238,7 @@ def policy_iteration(
         If γ = 1, and no policy is sure to end or it pays to go on past the time limit. Use γ < 1 or `with_clock`.
     """
     batch = whole("episodes_per_iteration", episodes_per_iteration)
-    episodes = batch * whole("iterations", iterations, high=MAX_EPISODES // batch)
+    episodes = batch * whole("iterations", iterations, high=arguments.MAX_EPISODES // batch)
     spec = _read_spec(env, "policy_iteration", gamma, visits, start, max_steps, rng, batch, 0.0)
     return _play(env, spec, episodes, initial, Resources(threads, executor, progress))
 
@@ -334,7 +325,7 @@ def _default_max_steps(sampler: Sampler, gamma: float) -> int:
     if sampler.time_limit is not None:
         return sampler.time_limit
     if gamma == 1:
-        return max(1000, min(2 * len(sampler.space.states), MAX_STEPS))
+        return max(1000, min(2 * len(sampler.space.states), arguments.MAX_STEPS))
     return min(math.ceil(math.log(0.01) / math.log(gamma)), sampler.default_max_steps) if gamma > 0 else 1
 
 

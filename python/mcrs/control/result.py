@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from mcrs.core.origin import Origin
 from mcrs.core.policy_table import Fallback, PolicyTable, choices
 from mcrs.core.space import Space
 from mcrs.core.table import traced
-from mcrs.core.types import Axes, Floats, Ints
+from mcrs.core.types import Axes, Executor, Floats, Ints
 from mcrs.display.estimates import plot_history
 from mcrs.display.result import Column, Result, Rows
 from mcrs.engine.run import Resources, Run

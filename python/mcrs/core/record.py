@@ -8,9 +8,11 @@ class Record:
     """Like a frozen dataclass, which would take a millisecond to define, and several times as long to copy."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
+    _names: ClassVar[frozenset[str]]
 
     def __init_subclass__(cls, kw_only: bool = False) -> None:
         cls._fields = (*cls._fields, *cls.__annotations__)
+        cls._names = frozenset(cls._fields)
 
     def __init__(self, *values: object, **named: object) -> None:
         for place, value in enumerate(values):
@@ -22,9 +24,11 @@ class Record:
 
     def _replace(self, **changes: object) -> Self:
         """What has been cached stays behind."""
-        assert all(name in self._fields for name in changes), changes  # mypy checks only the constructor's
-        own, twin = self.__dict__, object.__new__(type(self))
-        twin.__dict__.update({name: own[name] for name in self._fields if name in own}, **changes)
+        assert self._names.issuperset(changes), changes  # mypy checks only the constructor's
+        twin, fields = object.__new__(type(self)), self.__dict__ | changes
+        for cached in fields.keys() - self._names:
+            del fields[cached]
+        twin.__dict__.update(fields)
         return twin
 
 

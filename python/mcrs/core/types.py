@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor as Executor
+
     from matplotlib.axes import Axes as Axes
 else:
-    Axes = object  # matplotlib is optional, and slow to import
+    Axes = Executor = object  # both are slow to import
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]

@@ -4,19 +4,26 @@ An executor cannot address its workers. So tasks go without the model, a worker 
 so, and that task goes again with it. A worker that joins or restarts is served in the same way.
 """
 
+import functools
+import importlib
 import itertools
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import TYPE_CHECKING
 
 from mcrs.core.record import Record
+from mcrs.core.types import Executor
 from mcrs.engine.records import Worker
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 TASK_SECONDS = 0.1
 TASKS_IN_FLIGHT = 64
 JOBS_KEPT = 4
+futures = functools.partial(importlib.import_module, "concurrent.futures")  # it would add 4 ms to every first call
 
 
 class Job(Record):
@@ -68,7 +75,7 @@ class Dispatcher:
                 self._submit(Worker(order, unsent, unsent + size))
                 due.append(unsent)
                 unsent += size
-            done = wait(self._running, TASK_SECONDS, FIRST_COMPLETED).done
+            done = futures().wait(self._running, TASK_SECONDS, futures().FIRST_COMPLETED).done
             for future in [it for it in self._running if it in done]:  # in order, or the job may be sent twice
                 (role, carried_for), reply = self._running.pop(future), future.result()
                 self._workers.add(reply.worker)

@@ -92,7 +92,7 @@ class PredictionSpec(NamedTuple):
     baseline: float
     tail: StepColumn
     lookahead: int | None
-    window: int | None = None
+    window: int | None
 
 
 class LearningSpec(Record):

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -15,8 +14,8 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.arguments import flag, shown, whole
 from mcrs.core.errors import Interrupted
-from mcrs.core.types import Seed
-from mcrs.engine.executors import Dispatcher, Job
+from mcrs.core.types import Executor, Seed
+from mcrs.engine.executors import Dispatcher, Job, futures
 from mcrs.engine.records import Driver, Host
 
 T = TypeVar("T")
@@ -54,7 +53,7 @@ class Run:
 
     def __init__(self, resources: Resources, *, parallel: bool = True) -> None:
         threads, executor, progress = resources
-        if executor is not None and not isinstance(executor, Executor):
+        if executor is not None and not isinstance(executor, futures().Executor):
             wanted = "a concurrent.futures.Executor (for Dask, client.get_executor())"
             raise TypeError(f"executor must be {wanted}, not {shown(executor)}")
         if executor is not None and threads is not None:

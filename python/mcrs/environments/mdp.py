@@ -1,5 +1,7 @@
 """Known models."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +76,7 @@ class MDP(Environment):
         allowed: ArrayLike | None = None,
         states: LabelsLike = None,
         actions: LabelsLike = None,
-    ) -> "MDP":
+    ) -> MDP:
         """A model from equally long columns, with one outcome a row, in any order.
 
         States and actions are indices; or strings or tuples, which become the labels. A state with no rows is
@@ -137,7 +139,7 @@ class MDP(Environment):
         allowed: ArrayLike | None = None,
         states: LabelsLike = None,
         actions: LabelsLike = None,
-    ) -> "MDP":
+    ) -> MDP:
         """A model from dense or sparse arrays of transitions and rewards.
 
         Episodes end on entering a `terminal` state, or a state that no action leaves and where nothing is earned.
@@ -174,7 +176,7 @@ class MDP(Environment):
         start[self.sampler.own_start.cells] = self.sampler.own_start.probabilities
         return frozen(start)
 
-    def with_clock(self, time_limit: int | None = None) -> "MDP":
+    def with_clock(self, time_limit: int | None = None) -> MDP:
         """The model whose states are `(step, state)`, and in which the time limit is a real ending.
 
         Steps count from 0. Its policies can act on the time that is left, so `exact.solve` gives the best one

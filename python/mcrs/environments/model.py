@@ -11,8 +11,7 @@ from mcrs.core.space import Space
 from mcrs.core.types import Flags, Ints, StartLike
 from mcrs.engine.moments import ModelSpread
 from mcrs.engine.records import Outcomes, ReturnsSpec
-from mcrs.environments.sampler import Sampler
-from mcrs.environments.starts import read_start
+from mcrs.environments.sampler import Sampler, read_start
 
 LEAST_BUDGET, STEPS_AN_OUTCOME = 1 << 21, 64  # for the variance of returns, in outcomes examined
 SPREADS_KEPT = 8

@@ -1,7 +1,8 @@
 """Plays episodes and keeps them."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
-from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from mcrs.core.docstrings import documented
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
-from mcrs.core.types import DEFAULT, Codes, Ints, PolicyLike, Seed, StartLike, StepLimit
+from mcrs.core.types import DEFAULT, Codes, Executor, Ints, PolicyLike, Seed, StartLike, StepLimit
 from mcrs.engine.records import PlaySpec
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.environment import Environment, as_environment

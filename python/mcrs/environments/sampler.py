@@ -1,20 +1,24 @@
 """An environment as every layer handles it: what it takes to play episodes in it, and what is known beforehand."""
 
 import abc
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mcrs import _native
 from mcrs._native import Start
-from mcrs.core.arguments import MAX_STEPS, flag, frozen, step_limit, table_size
-from mcrs.core.labels import Labels, Names, locate
+from mcrs.core.arguments import MAX_STEPS, first_true, flag, floats, frozen, step_limit, table_size
+from mcrs.core.labels import Labels, Names, locate, pandas_labels
 from mcrs.core.layout import coordinate_layout
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
-from mcrs.core.types import DEFAULT, Flags, Ints, StartLike, StepLimit
+from mcrs.core.table import aligned
+from mcrs.core.types import DEFAULT, Flags, Floats, Ints, StartLike, StepLimit
 from mcrs.engine.records import PlaySpec
 from mcrs.engine.run import Resources, Run
-from mcrs.environments.starts import read_start, start_at, start_by
 
 
 class Sampler(abc.ABC):
@@ -124,3 +128,35 @@ class Sampler(abc.ABC):
         if self.time_limit is None:
             return "Use gamma < 1 or, if episodes end in some state, mark it as terminal"
         return "If only the time limit ends episodes, make it part of the state with env.with_clock(), or use gamma < 1"
+
+
+def read_start(start: Any, space: Space) -> _native.Start:
+    """From one state's label, a dict by state, or an array by state or by pair."""
+    if isinstance(start, Mapping) or len(pandas_labels(start)) == 1:
+        by_label, start = dict(start), np.zeros(len(space.states))
+        states = [locate(space.states, label, "a state of start") for label in by_label]
+        start[states] = floats("start", list(by_label.values()), (len(states),))
+    if not isinstance(start, (list, np.ndarray)) and not (hasattr(start, "__array__") and np.ndim(start)):
+        return start_at([locate(space.states, start, "start")], np.ones(1), space, by_pair=False)
+    table = floats("start", aligned("start", start, [space.states, space.actions]))
+    if table.shape not in (space.shape, space.shape[:1]):
+        raise ValueError(
+            f"as a list or array, start is a distribution, of shape {space.shape[:1]} over states or {space.shape} "
+            f"over pairs, not {table.shape}. Or give one state's label, or a dict of probabilities by label"
+        )
+    return start_by(table, space)
+
+
+def start_by(table: Floats, space: Space) -> _native.Start:
+    cells = np.flatnonzero(table)
+    return start_at(cells, table.ravel()[cells], space, by_pair=table.ndim == 2)
+
+
+def start_at(cells: ArrayLike, probabilities: Floats, space: Space, *, by_pair: bool) -> _native.Start:
+    cells = np.asarray(cells, np.uint32)
+    with space.labelling:
+        start = _native.Start(cells, probabilities, by_pair)
+    if (wrong := first_true(~(np.asarray(space.allowed).ravel() if by_pair else space.acts)[cells])) is not None:
+        place = space.place(*divmod(int(cells[wrong]), len(space.actions))) if by_pair else space.place(cells[wrong])
+        raise ValueError(f"{place}: episodes cannot start here, as it is {'not allowed' if by_pair else 'terminal'}")
+    return start

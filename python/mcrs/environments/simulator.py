@@ -1,5 +1,7 @@
 """Black boxes that can only be played."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -65,7 +67,7 @@ class FunctionSampler(Sampler):
             run.check_worker = partial(replay.check_elsewhere, replay.checked(interleaved=not self.has_own_sessions))
         return run
 
-    def with_clock(self, time_limit: int | None) -> "FunctionSampler":
+    def with_clock(self, time_limit: int | None) -> FunctionSampler:
         limit, states = self.clock(time_limit)
         n_states = len(self.space.states)
         functions = Derived(with_clock, self.functions_within(limit), n_states, limit, not self.fixed_start_reason)
@@ -168,7 +170,7 @@ class Simulator(Environment):
         own = Derived(given_labels, functions, tuple(moves)) if is_labelled else functions
         super().__init__(FunctionSampler(own, Space(labels, moves, mask), time_limit, flag("compile", compile)))
 
-    def with_clock(self, time_limit: int | None = None) -> "Simulator":
+    def with_clock(self, time_limit: int | None = None) -> Simulator:
         """The simulator whose states are `(step, state)`, and whose time limit is a real ending.
 
         Steps count from 0. Its policies can act on the time that is left.

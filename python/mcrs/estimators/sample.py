@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
-from mcrs.core.estimand import Estimand
 from mcrs.core.origin import Provenance, origin_of, share_episodes
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.record import Record
@@ -16,7 +15,7 @@ from mcrs.core.table import Table
 from mcrs.core.types import Floats
 from mcrs.engine.moments import ModelSpread
 from mcrs.engine.records import PassSpec, ValueModel
-from mcrs.logs.horizon import Horizon
+from mcrs.logs.horizon import Estimand, Horizon
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions
 from mcrs.models.ratios import WeightedLog, weigh

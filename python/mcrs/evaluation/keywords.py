@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Hashable, Mapping
 
 from mcrs.core.arguments import as_list, choice, floats, number, step_limit, whole
-from mcrs.core.estimand import Estimand
 from mcrs.core.reading import read_policy, read_table
 from mcrs.core.table import Table
 from mcrs.core.types import DEFAULT, StartLike, StepLimit
@@ -15,6 +14,7 @@ from mcrs.estimators.intervals import Uncertainty
 from mcrs.estimators.registry import ESTIMATORS, INTERVALS
 from mcrs.estimators.sample import Query
 from mcrs.evaluation.request import TABLE_OR_COLUMNS, Simulation
+from mcrs.logs.horizon import Estimand
 from mcrs.logs.partitions import Parts, as_parts
 
 
@@ -36,10 +36,14 @@ def query(
     )
 
 
-def estimators(names: object, known: Mapping[str, Estimator] = ESTIMATORS) -> dict[str, Estimator]:
+def estimator(name: str, known: Mapping[str, Estimator] = ESTIMATORS) -> dict[str, Estimator]:
+    return {choice("estimator", name, known): known[name]}
+
+
+def estimators(names: object) -> dict[str, Estimator]:
     if not (chosen := as_list(names)):
         raise ValueError("estimators is empty")
-    return {name: known[name] for name in (choice("estimator", it, known) for it in chosen)}
+    return {choice("estimator", name, ESTIMATORS): ESTIMATORS[name] for name in chosen}
 
 
 def estimand(

@@ -66,8 +66,8 @@ def _tabulate(part: Part, request: Request, cells: Cells, run: Run) -> TableSums
         target.require_support(behavior, log.live)
     if request.estimand.tail is not None:
         finishing_values("tail", request.estimand.tail, log)
-    value_model = _value_model(part) if request.estimator.needs_value_model else None
-    spec = prediction_spec(request, cells, log.space, None if request.query.policy is None else ratios, value_model)
+    model = _value_model(part) if request.estimator.needs_value_model else None
+    spec = prediction_spec(request, cells, log.space, None if request.query.policy is None else ratios, model, None)
     sums, counts = empty_sums(request, spec, log, target), _native.Counts()
     with log.space.labelling:
         run.drive(partial(_native.predict, log.spec, spec), 0, counts, len(log), sums.moments.sums.ravel())

@@ -1,12 +1,13 @@
 """Value tables: V and Q, on-policy and off-policy, from an environment or a log."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
-from concurrent.futures import Executor
 
 from numpy.typing import ArrayLike
 
 from mcrs.core.docstrings import documented
-from mcrs.core.types import DEFAULT, Default, PolicyLike, Seed, StartLike, StepLimit, TableLike
+from mcrs.core.types import DEFAULT, Default, Executor, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.records import Cells
 from mcrs.engine.run import Resources
 from mcrs.environments.sampler import Sampler
@@ -86,7 +87,7 @@ def state_values(
     request = Request(
         keywords.source(source),
         {None: keywords.query(policy, behavior, q, v, clip, baseline, None)},
-        keywords.estimators([estimator], TABLE_ESTIMATORS),
+        keywords.estimator(estimator, TABLE_ESTIMATORS),
         keywords.estimand(gamma, _no_clock(time_limit), reward, lookahead, tail, return_range, visits),
         keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
         keywords.uncertainty("t", confidence_level),
@@ -156,7 +157,7 @@ def action_values(
     request = Request(
         keywords.source(source),
         {None: keywords.query(policy, behavior, q, v, clip, baseline, None)},
-        keywords.estimators([estimator], TABLE_ESTIMATORS),
+        keywords.estimator(estimator, TABLE_ESTIMATORS),
         keywords.estimand(gamma, _no_clock(time_limit), reward, lookahead, tail, return_range, visits),
         keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
         keywords.uncertainty("t", confidence_level),

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from mcrs.core.estimand import Estimand
 from mcrs.core.types import DEFAULT, Seed, StartLike, StepLimit
 from mcrs.engine.run import Resources, Run
 from mcrs.environments.environment import Environment
@@ -13,6 +12,7 @@ from mcrs.estimators.intervals import Uncertainty
 from mcrs.estimators.registry import ESTIMATORS
 from mcrs.estimators.sample import Query
 from mcrs.logs.episodes import Episodes
+from mcrs.logs.horizon import Estimand
 from mcrs.logs.partitions import Parts
 
 TABLE_OR_COLUMNS = "give either q= a table, from which v follows, or both q= and v= the names of extra columns"

@@ -17,8 +17,7 @@ from mcrs.engine.records import Cells, PlaySpec, PredictionSpec, ReturnsSpec, Va
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.model import ModelSampler
 from mcrs.environments.rollout import record_all
-from mcrs.environments.sampler import Sampler
-from mcrs.environments.starts import start_at
+from mcrs.environments.sampler import Sampler, start_at
 from mcrs.evaluation.request import Request, refuse
 from mcrs.evaluation.simulated import PlayPlan, doublings, negligible_after
 from mcrs.evaluation.tables import empty_sums, prediction_spec
@@ -59,7 +58,7 @@ def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -
     elif request.estimator.needs_value_model:
         value_model = _fitted_value_model(sampler, request, target, behavior, play, seed, run)
     ratios = None if query.behavior is None else table_ratios(target, behavior, query.clip)
-    spec = prediction_spec(request, cells, space, ratios, value_model)._replace(window=window)
+    spec = prediction_spec(request, cells, space, ratios, value_model, window)
     totals = empty_sums(request, spec, sampler, target, (seed,))
     totals.question["the environment"] = sampler.digest
     limit = sampler.time_limit
@@ -87,7 +86,7 @@ def simulate_mean_return(sampler: Sampler, request: Request, run: Run) -> Estima
     policy, start, limit = plan.actor, play.start, plan.time_limit
     if isinstance(sampler, ModelSampler) and play.cut_at is None:
         refuse(estimand, "where no episode is cut short", "tail")
-    spec = prediction_spec(request, "episode", sampler.space, None, None)
+    spec = prediction_spec(request, "episode", sampler.space, None, None, None)
     totals, starts = empty_sums(request, spec, sampler, policy, (seed,)), None
     if start is not None:
         starts = _native.digest(np.concatenate([start.cells, start.probabilities, [start.by_pair]]).view(np.uint8))

@@ -1,9 +1,11 @@
 """How estimators behave, over many logs from a known model."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.typing import ArrayLike
 from mcrs import _native, exact
 from mcrs.core.arguments import MAX_SIZE, as_list, shown, whole
 from mcrs.core.docstrings import documented
-from mcrs.core.types import DEFAULT, Floats, PolicyLike, Seed, StartLike, StepLimit, TableLike
+from mcrs.core.types import DEFAULT, Executor, Floats, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import ALONE, Resources, Run, draw_seed
 from mcrs.environments.mdp import MDP
 from mcrs.estimators.report import point_and_interval

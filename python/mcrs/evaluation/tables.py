@@ -18,27 +18,20 @@ SUBJECTS = {"episode": "Policy value", "states": "State values", "pairs": "Actio
 
 
 def prediction_spec(
-    request: Request, cells: Cells, space: Space, ratios: Ratios | None, value_model: ValueModel | None
+    request: Request, cells: Cells, space: Space, ratios: Ratios | None, model: ValueModel | None, window: int | None
 ) -> PredictionSpec:
     """Without `ratios` or a value model, every estimator is the plain mean."""
     estimand, recursion = request.estimand, request.estimator.recursion
     every_visit = estimand.visits == "every"
-    if recursion is None or (ratios is None and value_model is None):
+    if recursion is None or (ratios is None and model is None):
         recursion = "wis" if every_visit else "return"
     # The quickest tables of a model go by its variance, in place of each entry's least and most return.
     keeps_extremes = every_visit or estimand.lookahead is not None or not isinstance(request.source, ModelSampler)
     ratios = None if recursion == "return" else ratios or Ratios(1.0)
-    value_model = value_model or (ValueModel(0.0, 0.0) if recursion == "per decision" else None)
-    tail = (
-        Lookup("state", estimand.tail.under("tail", space))
-        if isinstance(estimand.tail, Table)
-        else estimand.tail or 0.0
-    )
-    n_states, n_actions = space.shape
-    what = cells, n_states, n_actions, estimand.gamma, every_visit, keeps_extremes
-    return PredictionSpec(
-        *what, recursion, ratios, value_model, request.query.baseline or 0.0, tail, estimand.lookahead
-    )
+    model = model or (ValueModel(0.0, 0.0) if recursion == "per decision" else None)
+    tail = Lookup("state", estimand.tail.under("tail", space)) if isinstance(estimand.tail, Table) else estimand.tail
+    what = cells, len(space.states), len(space.actions), estimand.gamma, every_visit, keeps_extremes, recursion
+    return PredictionSpec(*what, ratios, model, request.query.baseline or 0.0, tail or 0.0, estimand.lookahead, window)
 
 
 def empty_sums(

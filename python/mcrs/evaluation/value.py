@@ -1,8 +1,9 @@
 """The value of a policy, alone or beside others, and the distribution of its return."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from mcrs.core.arguments import shown
 from mcrs.core.docstrings import documented
 from mcrs.core.errors import TruncatedError
-from mcrs.core.types import DEFAULT, PolicyLike, Seed, StartLike, StepLimit, TableLike
+from mcrs.core.types import DEFAULT, Executor, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import Resources, draw_seed
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
@@ -91,7 +92,7 @@ def policy_value(
     request = Request(
         keywords.source(source),
         {None: keywords.query(policy, behavior, q, v, clip, baseline, max_ratio)},
-        keywords.estimators([estimator]),
+        keywords.estimator(estimator),
         keywords.estimand(gamma, time_limit, reward, lookahead, tail, return_range),
         keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
         keywords.uncertainty(interval, confidence_level, n_resamples),
@@ -250,7 +251,7 @@ def return_distribution(
     request = Request(
         keywords.source(source),
         {None: keywords.query(policy, behavior, None, None, None, None, max_ratio)},
-        keywords.estimators(["wis"]),
+        keywords.estimator("wis"),
         keywords.estimand(gamma, time_limit, reward, None, tail, return_range),
         keywords.simulation(episodes, None, start, first_action, exploring_starts, max_steps),
         keywords.uncertainty("likelihood", confidence_level),

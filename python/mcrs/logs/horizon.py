@@ -1,4 +1,4 @@
-"""Episodes that were cut short: never taken for finished ones, and never dropped."""
+"""Which return is meant. Episodes that were cut short are never taken for finished ones, and never dropped."""
 
 import numbers
 from typing import NamedTuple
@@ -6,16 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from mcrs.core.arguments import first_true, number
-from mcrs.core.estimand import Estimand
 from mcrs.core.labels import plain
 from mcrs.core.reading import read_table
-from mcrs.core.types import DEFAULT, Floats
+from mcrs.core.table import Table
+from mcrs.core.types import DEFAULT, Floats, StepLimit
 from mcrs.logs.log import Log
 
 TAIL_ADVICE = (
     "Pass tail= a table of state values to finish them with. tail=0 counts nothing after a cut, which changes the "
     "question"
 )
+
+
+class Estimand(NamedTuple):
+    """Which return is meant, and what is known of it."""
+
+    gamma: float = 1.0
+    time_limit: StepLimit = DEFAULT
+    reward: str | None = None
+    lookahead: int | None = None
+    tail: Table | float | None = None
+    return_range: tuple[float, float] | None = None
+    visits: str = "first"
 
 
 class Horizon(NamedTuple):

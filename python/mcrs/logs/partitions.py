@@ -7,14 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from mcrs.core.arguments import is_several, shown
-from mcrs.core.estimand import Estimand
 from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, Labels, in_order, rearranged
 from mcrs.core.origin import Origin, Provenance, share_episodes
 from mcrs.core.reduction import Reduction
 from mcrs.core.table import Table, merge_tables
 from mcrs.core.types import Flags, Floats, Ints
 from mcrs.logs.episodes import Episodes, as_log
-from mcrs.logs.horizon import Horizon, to_horizon
+from mcrs.logs.horizon import Estimand, Horizon, to_horizon
 from mcrs.logs.joining import PartChecker, rejoined
 from mcrs.logs.log import Log, Propensities, concatenated
 from mcrs.logs.matching import widened

@@ -220,23 +220,18 @@ class Log(LogColumns):
 
     @cached_property
     def space(self) -> LogSpace:
-        live, allowed = self.live, self.allowed
+        allowed = self.allowed
         if allowed is None and not self.offered.all():
             allowed = np.broadcast_to(self.offered, (len(self.states), len(self.actions)))
         sizes = self.n_steps, len(self), *([self.reading.rows] if self.reading else [])
         sizes = sizes if self.whole_sizes is None else self.whole_sizes
         labels = self.states, self.actions, allowed, self.layout, None, self.is_ordered
-        return LogSpace(*labels, lambda: live, state=self.spec.state, sizes=sizes)
+        known = self.parent.live if self.whole_live is None and self.parent is not None else self.whole_live
+        return LogSpace(*labels, state=self.spec.state, sizes=sizes, known_live=known)
 
-    @cached_property
+    @property
     def live(self) -> Flags:
-        if self.whole_live is not None:
-            return self.whole_live
-        if self.parent is not None:
-            return self.parent.live
-        live = np.zeros(len(self.states), bool)
-        live[self.spec.state] = True
-        return live
+        return self.space.live
 
     @cached_property
     def offered(self) -> Flags:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcrs.core.labels import Labels, places
 from mcrs.core.space import Space
-from mcrs.core.types import Codes
+from mcrs.core.types import Codes, Flags
 
 BY_ROW_ADVICE = (
     "Numbers by row go in a column of the frame: keep it with from_frame(extra=...), and pass its name. For a policy, "
@@ -19,6 +19,15 @@ class LogSpace(Space, kw_only=True):
     """Of each row."""
     sizes: tuple[int, ...]
     """The numbers of rows and of episodes, in the log and in the data that it came from."""
+    known_live: Flags | None
+
+    @cached_property
+    def live(self) -> Flags:
+        if self.known_live is not None:
+            return self.known_live
+        live = np.zeros(len(self.states), bool)
+        live[self.state] = True
+        return live
 
     def bare_labels(self, name: str, shape: tuple[int | None, ...]) -> list[Labels]:
         """Without a known order, the integers as written."""

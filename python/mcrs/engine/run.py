@@ -48,7 +48,6 @@ class Run:
     """The resources of one call, as a context. Ctrl-C leaves it as `Interrupted`.
 
     A loop that has a state to show stands in `with run.until_interrupted():`, and hands that state back either way.
-    `run.finish` then gives the result, or raises `Interrupted` with it.
     """
 
     def __init__(self, resources: Resources, *, parallel: bool = True) -> None:
@@ -96,6 +95,7 @@ class Run:
         return _UntilInterrupted(self)
 
     def finish(self, result: Callable[[], T], *, has_work: bool = True) -> T:
+        """Gives `result()`. After Ctrl-C, it raises `Interrupted`, whose `partial` works that out on first use."""
         if not self.is_interrupted:
             with self.until_interrupted():
                 finished = result()

@@ -1,6 +1,7 @@
 """What the design promises beyond the layers, which `make lint` checks."""
 
 import ast
+import copy
 import pickle
 import re
 import sys
@@ -94,14 +95,32 @@ def test_states_pickle_and_may_be_merged_at_any_time(monkeypatch):
     assert mapped == {*kinds_of_pass()} - {FirstRewards}
 
 
-def test_ctrl_c_between_parts_leaves_the_estimate_of_those_that_were_read():
-    def interrupted():
-        yield from PARTS[:3]
-        raise KeyboardInterrupt
-
+def partial_of(call, *arguments, **keywords):
     with pytest.raises(mcrs.Interrupted) as stop:
-        mcrs.policy_value(interrupted(), TARGET)
-    assert_same_bits(stop.value.partial, mcrs.policy_value(iter(PARTS[:3]), TARGET))
+        call(*arguments, **keywords)
+    return stop.value.partial
+
+
+def interrupted(parts):
+    yield from parts
+    raise KeyboardInterrupt
+
+
+def test_ctrl_c_between_parts_leaves_the_estimate_of_those_that_were_read_if_they_make_a_log():
+    expected = mcrs.policy_value(iter(PARTS[:3]), TARGET)
+    assert_same_bits(partial_of(mcrs.policy_value, interrupted(PARTS[:3]), TARGET), expected)
+    assert partial_of(mcrs.policy_value, interrupted([PARTS[0]] * 3), TARGET) is None
+
+
+def test_ctrl_c_among_simulated_policies_leaves_a_comparison():
+    def step(state, action, rng):
+        if action == 1:
+            raise KeyboardInterrupt
+        return 0, rng.random(), True
+
+    env = mcrs.Simulator(lambda rng: 0, step, n_states=1, n_actions=2)
+    found = partial_of(mcrs.compare, env, {"first": [0], "second": [1]}, estimators="wis", episodes=50, rng=0)
+    assert list(found.estimates) == [("first", "wis")]
 
 
 def test_an_assignment_takes_effect_or_is_refused():
@@ -109,5 +128,23 @@ def test_an_assignment_takes_effect_or_is_refused():
     for public, name in ((env, "allowed"), (TARGET, "states"), (LOG, "reward"), (values, "confidence_level")):
         with pytest.raises(AttributeError):
             setattr(public, name, getattr(public, name))
-    env.time_limit = 2
-    assert mcrs.rollout(env, TARGET, episodes=100, rng=0).lengths.max() == 2
+    limited = copy.copy(env)
+    limited.time_limit = 2
+    assert mcrs.rollout(limited, TARGET, episodes=100, rng=0).lengths.max() == 2
+    assert mcrs.rollout(env, TARGET, episodes=100, rng=0).lengths.max() > 2
+
+
+class Counting(mcrs.Simulator):
+    def __init__(self):
+        self.steps, self.actions = 0, ["only"]
+        super().__init__(lambda rng: 0, self.step, n_states=1, actions=self.actions)
+
+    def step(self, state, action, rng):
+        self.steps += 1
+        return 0, 1.0, True
+
+
+def test_a_subclass_keeps_attributes_of_its_own():
+    env = Counting()
+    assert mcrs.rollout(env, [0], episodes=7).n_steps == env.steps
+    assert type(env.with_clock(3)) is Counting

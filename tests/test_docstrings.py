@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import typing
 
 import mcrs
 import pytest
@@ -42,6 +43,8 @@ def test_it_describes_each_parameter_and_field(name):
     text = inspect.cleandoc(public.__doc__)
     assert text
     assert ".md" not in text
+    if inspect.isfunction(public):
+        typing.get_type_hints(public)
     if dataclasses.is_dataclass(public):
         assert {field.name for field in dataclasses.fields(public)} <= {*described(text, "Attributes")}
     elif (

@@ -194,7 +194,8 @@ def off_policy(
             raise ValueError(f"{name} makes no sense on a log, whose episodes are already there")
     gamma, seed = number("gamma", gamma, 0, 1), draw_seed(0 if rng is None else rng)
     spec = ControlSpec("off_policy", gamma, _visits(visits), start=None, max_steps=None, seed=seed, epsilon=1.0)
-    return _sweep(Partitions(logs, trace=True), spec, behavior, initial, Resources(threads, None, progress))
+    with Run(Resources(threads, None, progress)) as run:
+        return _sweep(Partitions(logs, trace=True), spec, behavior, initial, run)
 
 
 @documented("control")
@@ -287,7 +288,7 @@ def _play(env: Environment, spec: ControlSpec, episodes: int, initial: Initial, 
         return learn(env, spec, state, whole("episodes", episodes), run, origin_of(initial))
 
 
-def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Initial, resources: Resources) -> Control:
+def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Initial, run: Run) -> Control:
     parts.require_rereading("control")
     for log in parts:
         require_last_states(log.tabular())
@@ -312,8 +313,7 @@ def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Init
     if not state.has_policy:
         # Only episodes that follow the policy teach it, and the commonest actions are followed longest.
         state.greedy[:] = (counts + 0.5 * (np.arange(counts.shape[1]) == state.greedy[:, None])).argmax(axis=1)
-    with Run(resources) as run:
-        return learn_from_log(parts, space, counts, spec._replace(behavior=table), state, run, origin_of(initial))
+    return learn_from_log(parts, space, counts, spec._replace(behavior=table), state, run, origin_of(initial))
 
 
 def _visits(visits: str) -> str:

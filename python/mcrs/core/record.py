@@ -35,7 +35,9 @@ class Record:
 class SetOnce:
     """For a public class that shows copies of what its inner object holds: changing one would change no result."""
 
+    _shown: tuple[str, ...] = "states", "actions", "allowed"
+
     def __setattr__(self, name: str, value: object) -> None:
-        if name in self.__dict__:
+        if name in self._shown and name in self.__dict__:
             raise AttributeError(f"the {name} of {type(self).__name__} cannot be changed: make a new one")
         object.__setattr__(self, name, value)

@@ -1,7 +1,7 @@
 """The types that signatures share."""
 
 import enum
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor as Executor
 
     from matplotlib.axes import Axes as Axes
+
+    Seed: TypeAlias = ArrayLike | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
 else:
-    Axes = Executor = object  # both are slow to import
+    Axes = Executor = Seed = object  # their modules are slow to import
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
@@ -29,7 +31,6 @@ TableLike: TypeAlias = ArrayLike | Mapping[Any, float]
 PolicyLike: TypeAlias = ArrayLike | Mapping[Any, object] | Callable[[Any], object]
 """A `Policy`, which is both an array and a function, or any other of those, or a dict by state."""
 StartLike: TypeAlias = Hashable | TableLike
-Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
 
 
 class Default(enum.Enum):

@@ -34,7 +34,7 @@ ALONE = Resources(threads=1, progress=False)
 
 def generator(rng: Seed) -> "np.random.Generator":  # quoted, since numpy.random is slow to import
     try:
-        return np.random.default_rng(rng)
+        return np.random.default_rng(rng)  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed or a NumPy generator, not {shown(rng)} ({error})") from None
 

@@ -17,7 +17,9 @@ from mcrs.environments import parameters
 if TYPE_CHECKING:
     import gymnasium
 
-Env: TypeAlias = "gymnasium.Env[Any, Any]"
+    Env: TypeAlias = gymnasium.Env[Any, Any]
+else:
+    Env = object
 REPLAY_STEPS, REPLAY_EPISODE = 300, 50
 PLAIN = (type(None), bool, int, float, str, tuple, list, dict, np.ndarray, np.generic)
 USE_A_FACTORY = "Pass a function that makes the environment, as in from_gymnasium(lambda: make_env())"

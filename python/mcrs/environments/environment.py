@@ -1,5 +1,6 @@
 """What users see of models and simulators alike."""
 
+import copy
 from typing import TypeVar
 
 from mcrs.core.arguments import step_limit
@@ -13,6 +14,8 @@ class Environment(HasSpace, SetOnce):
     """An `MDP` or a `Simulator`."""
 
     def __init__(self, sampler: Sampler) -> None:
+        for name in self._shown:  # a subclass may have used them, or this may be a copy
+            vars(self).pop(name, None)
         self.sampler, self.space = sampler, sampler.space
         self.states, self.actions, self.allowed = self.space.states, self.space.actions, sampler.allowed
 
@@ -23,6 +26,7 @@ class Environment(HasSpace, SetOnce):
 
     @time_limit.setter
     def time_limit(self, steps: int | None) -> None:
+        self.sampler = copy.copy(self.sampler)  # copies of this environment share it
         self.sampler.time_limit = step_limit("time_limit", steps)
 
     @property
@@ -45,7 +49,7 @@ SomeEnvironment = TypeVar("SomeEnvironment", bound=Environment)
 
 def laid_out(env: SomeEnvironment, layout: Layout | None) -> SomeEnvironment:
     """An environment that has just been made, with a layout for its pictures."""
-    vars(env)["space"] = env.sampler.space = env.space._replace(layout=layout)
+    env.space = env.sampler.space = env.space._replace(layout=layout)
     return env
 
 

@@ -29,7 +29,7 @@ Rng: TypeAlias = "_native.Random | np.random.Generator"
 
 
 def from_gymnasium(
-    env_or_id: "str | Env | Callable[[], Env]",
+    env_or_id: str | Env | Callable[[], Env],
     *,
     observe: Callable[..., int] | None = None,
     n_states: int | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -184,11 +185,11 @@ class Simulator(Environment):
         -------
         Simulator
         """
-        return simulator_of(self.sampler.with_clock(time_limit))
+        return simulator_of(self.sampler.with_clock(time_limit), copy.copy(self))
 
 
-def simulator_of(sampler: FunctionSampler) -> Simulator:
-    simulator = object.__new__(Simulator)
+def simulator_of(sampler: FunctionSampler, shell: Simulator | None = None) -> Simulator:
+    simulator = shell or object.__new__(Simulator)
     Environment.__init__(simulator, sampler)
     return simulator
 

@@ -7,17 +7,16 @@ from mcrs.core.origin import origin_of
 from mcrs.core.reading import read_policy
 from mcrs.core.reduction import Reduction
 from mcrs.engine.run import Run, draw_seed
-from mcrs.estimators.bootstrap import resampled_estimates
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
 from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.intervals import resampled_estimates
 from mcrs.estimators.sample import Part, Pass, Query, Round, Sample
 from mcrs.estimators.support import Support
 from mcrs.estimators.terms import EpisodeTerms, UnclippedTerms
 from mcrs.evaluation.request import Request
 from mcrs.logs.log import Log
-from mcrs.logs.matching import widened
+from mcrs.logs.matching import widened, with_row_policy
 from mcrs.logs.partitions import Partitions, Parts
-from mcrs.logs.rows import with_row_policy
 from mcrs.models.value_models import NEEDS_TABLE
 
 Samples: TypeAlias = dict[Hashable, Sample]
@@ -111,8 +110,10 @@ class _Reader:
         with self._run.until_interrupted():
             for parts in self.parts(samples):
                 reduction.add({(name, it): it.map(parts[name], samples[name]) for name in names for it in passes})
-        if self._run.is_interrupted and (rereads(self._passes) or not reduction.states):
-            raise KeyboardInterrupt
+        if self._run.is_interrupted:
+            if rereads(self._passes) or not reduction.states:
+                raise KeyboardInterrupt
+            self._partitions.checker.check()  # if the parts so far make no log, `Interrupted` has no result
         states, horizon, provenance = reduction.total(), self._partitions.horizon, self._partitions.provenance
         read = {}
         for name, sample in samples.items():

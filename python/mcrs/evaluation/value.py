@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
+from mcrs import _native
 from mcrs.core.arguments import shown
 from mcrs.core.docstrings import documented
-from mcrs.core.errors import TruncatedError
+from mcrs.core.errors import Interrupted, TruncatedError
 from mcrs.core.types import DEFAULT, Executor, PolicyLike, Seed, StartLike, StepLimit, TableLike
-from mcrs.engine.run import Resources, draw_seed
+from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
 from mcrs.estimators.intervals import Student
 from mcrs.estimators.terms import EpisodeTerms
 from mcrs.evaluation import keywords
-from mcrs.evaluation.answers import answer
-from mcrs.evaluation.passes import Samples
-from mcrs.evaluation.request import Request, Source
+from mcrs.evaluation.passes import Samples, passes_of, read_log, rereads
+from mcrs.evaluation.request import Request, Source, estimators_that
+from mcrs.evaluation.simulated import PlayPlan, doublings
 from mcrs.evaluation.simulated_tables import simulate_mean_return
+from mcrs.logs.log import Log
 from mcrs.results.comparison import Comparison
 from mcrs.results.distribution import Distribution
 from mcrs.results.estimate import Estimate
 
 T = TypeVar("T")
+Answer = TypeVar("Answer", Estimate, Comparison, Distribution)
+MAX_KEPT_EPISODES = 500_000_000
 
 
 @documented()
@@ -189,7 +195,7 @@ def compare(
     if isinstance(request.source, Sampler) and behavior is None:
         return _compare_on_policy(request)
     with request.run() as run:
-        return answer(request, run, _comparison)
+        return _answer(request, run, _comparison)
 
 
 @documented()
@@ -259,7 +265,7 @@ def return_distribution(
         rng,
     )
     with request.checked().run() as run:
-        return answer(request, run, _distribution)
+        return _answer(request, run, _distribution)
 
 
 def _value(request: Request) -> Estimate:
@@ -273,7 +279,7 @@ def _value(request: Request) -> Estimate:
                 # If a simulator cuts episodes by itself, they are played again below, and read as a log.
                 with contextlib.suppress(TruncatedError):
                     return simulate_mean_return(source, request, run)
-        return answer(request, run, _estimate)
+        return _answer(request, run, _estimate)
 
 
 def _estimate(request: Request, samples: Samples) -> Estimate:
@@ -296,13 +302,22 @@ def _comparison(request: Request, samples: Samples) -> Comparison:
 
 def _compare_on_policy(request: Request) -> Comparison:
     """Each policy is simulated by itself."""
-    seeds, estimates = [draw_seed(request.rng) + place for place in range(len(request.queries))], {}
+    seeds = [draw_seed(request.rng) + place for place in range(len(request.queries))]
+    estimates: dict[tuple[Any, str], Estimate] = {}
     for (policy, query), seed in zip(request.queries.items(), seeds, strict=True):
         for name, estimator in request.estimators.items():
             own = query if estimator.takes_q else query._replace(q=None)
             alone = request._replace(queries={None: own}, estimators={name: estimator}, rng=seed)
-            estimates[policy, name] = _value(alone)
+            try:
+                estimates[policy, name] = _value(alone)
+            except Interrupted as stop:
+                raise Interrupted(partial(_compared_so_far, estimates, (policy, name), stop)) from stop
     return Comparison(estimates, {}, None)
+
+
+def _compared_so_far(finished: dict[tuple[Any, str], Estimate], key: tuple[Any, str], stop: Interrupted) -> object:
+    estimates = finished if stop.partial is None else finished | {key: stop.partial}
+    return Comparison(estimates, {}, None) if estimates else None
 
 
 def _by_policy(role: str, given: Mapping[Hashable, T] | T, names: Collection[Hashable]) -> Mapping[Hashable, T]:
@@ -311,3 +326,47 @@ def _by_policy(role: str, given: Mapping[Hashable, T] | T, names: Collection[Has
     if set(given) != set(names):
         raise ValueError(f"as a dict, {role} needs an entry for each of the policies {list(names)}")
     return given
+
+
+def _answer(request: Request, run: Run, result_of: Callable[[Request, Samples], Answer]) -> Answer:
+    """The `result_of` a sample for each policy. With a tolerance, the episodes are doubled until it is met."""
+    source, simulation = request.source, request.simulation
+    if not isinstance(source, Sampler):
+        samples = read_log(source, request, run)
+        return run.finish(lambda: result_of(request, samples))
+    if (simulation.episodes or 0) > MAX_KEPT_EPISODES and simulation.tolerance is None:
+        raise ValueError(
+            f"this keeps a few numbers for each episode, so {simulation.episodes:,} are too many: the limit is "
+            f"{MAX_KEPT_EPISODES:,}. Only on-policy simulation with the t interval keeps none"
+        )
+    plan = PlayPlan(source, request)
+    seed, counts = draw_seed(request.rng), _native.Counts()
+    if plan.sets_first_action and any(it.needs_value_model for it in request.estimators.values()):
+        followers = estimators_that("needs_value_model")
+        raise ValueError(f"{followers} follow the policy from the first step, so the first action cannot be set")
+
+    def played_afresh(episodes: int) -> Answer:
+        counts.episodes = counts.steps = counts.chunks = 0
+        parts, kept = plan.parts(episodes, seed, counts, run), list[Log]()
+        if not rereads(passes_of(request.estimators.values(), request.query)):
+            samples = plan.read(parts, episodes, run)
+            return run.finish(lambda: result_of(request, samples))
+        with run.until_interrupted():
+            kept.extend(parts)
+        return run.finish(lambda: result_of(request, plan.read(kept, episodes, run)), has_work=bool(kept))
+
+    for episodes in doublings(source, simulation, counts, run, MAX_KEPT_EPISODES // 8):
+        found = played_afresh(episodes)
+        if simulation.tolerance is None or isinstance(found, Distribution):
+            return found
+        estimates = found.estimates.values() if isinstance(found, Comparison) else [found]
+        found = replace(found, converged=all(_meets(it, simulation.tolerance) for it in estimates))
+        if found.converged:
+            break
+    return found
+
+
+def _meets(estimate: Estimate, tolerance: float) -> bool:
+    """An interval that may not hold does not."""
+    interval = estimate.confidence_interval
+    return interval is not None and not estimate.doubts and 0 <= interval.high - interval.low <= 2 * tolerance

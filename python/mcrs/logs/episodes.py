@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from mcrs import _native
 from mcrs.core.arguments import first_true, flag, frozen, number, shown, whole
 from mcrs.core.labels import Names, plain
 from mcrs.core.reading import read_table
-from mcrs.core.types import DEFAULT, Codes, Floats, Ints, PolicyLike, Seed, TableLike
+from mcrs.core.types import DEFAULT, Axes, Codes, Floats, Ints, PolicyLike, Seed, TableLike
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_paths
 from mcrs.engine.run import generator
@@ -22,9 +22,6 @@ from mcrs.logs.frames import ROLES, Name, read_episodes
 from mcrs.logs.horizon import finishing_values
 from mcrs.logs.log import BY_STEP, Log, LogColumns
 from mcrs.logs.minari import read_minari
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +44,7 @@ class Episode:
         Whether it was cut short.
     """
 
-    id: Hashable
+    id: Any
     state: Codes | None
     action: Codes | None
     reward: Floats

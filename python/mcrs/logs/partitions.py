@@ -45,7 +45,7 @@ class Partitions:
         self._labels: tuple[Labels, Labels] | None = None
         self._steps_by_part: list[int] | None = None
         self._sizes: tuple[int, ...] = ()
-        self.horizon = Horizon()
+        self.horizon, self.checker = Horizon(), PartChecker()
         self.provenance: list[Provenance] = []
         self.can_read_ahead = isinstance(self._source, (Log, list))
         if isinstance(self._source, Log):
@@ -67,11 +67,11 @@ class Partitions:
         return part
 
     def _parts(self, source: Iterable[Episodes | Log]) -> Iterator[Log]:
-        steps, checker = [], PartChecker()
+        steps, self.checker = [], PartChecker()
         for part in map(as_log, source):
             steps.append(part.n_steps)
             if self._steps_by_part is None:
-                checker.add(part)
+                self.checker.add(part)
                 if self._traces:
                     self.provenance.append(part.provenance)
             elif self._steps_by_part[len(steps) - 1 : len(steps)] != [part.n_steps]:
@@ -81,7 +81,7 @@ class Partitions:
             raise ValueError("the source holds no episodes. If it is an iterator, it may have been used up")
         if self._steps_by_part not in (None, steps):
             raise ValueError("the source gave other episodes when it was read again")
-        checker.check()
+        self.checker.check()
         self._steps_by_part = steps
 
     def _batches(self, source: Iterable[Episodes | Log], states: Labels, actions: Labels) -> Iterator[Log]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from mcrs.core.types import Axes
 from mcrs.display.estimates import plot_comparison
@@ -31,8 +32,8 @@ class Comparison(Result):
         its own.
     """
 
-    estimates: dict[tuple[Hashable, str], Estimate]
-    improvement: dict[Hashable, Estimate]
+    estimates: dict[tuple[Any, str], Estimate]
+    improvement: dict[Any, Estimate]
     behavior_value: float | None
     converged: bool | None = None
 

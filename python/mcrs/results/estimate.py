@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Diagnostics:
     pareto_k: float = -np.inf
     variance_support: float = np.nan
     effective_sample_size_by_step: Floats = field(default_factory=lambda: np.empty(0))
-    influential_episodes: dict[Hashable, float] = field(default_factory=dict)
+    influential_episodes: dict[Any, float] = field(default_factory=dict)
     largest_weights: Floats = field(default_factory=lambda: np.empty(0))
     unseen_mass: float = np.nan
     trapped_mass: float = np.nan

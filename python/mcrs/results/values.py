@@ -58,6 +58,8 @@ class Values(HasTable, Result):
         For mcrs's own use, and may change in any release.
     """
 
+    _shown = "states", "actions", "allowed", "confidence_level", "return_range", "assumptions"
+
     def __init__(self, sums: TableSums) -> None:
         self.sums, self.shape = sums, sums.moments.shape
         self.states, self.actions, self.allowed = sums.space.states, sums.space.actions, sums.space.allowed

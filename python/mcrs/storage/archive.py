@@ -71,10 +71,10 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
         What to keep. A result is a `Values`, `Estimate`, `Comparison`, `Distribution`, `Study`, `Control`,
         `control.History` or `exact.Solution`.
     """
-    if not isinstance(obj, SAVED):
+    if type(obj) not in SAVED:
         raise TypeError(
-            f"save keeps models, policies, episodes and results, not {shown(obj)}. A Simulator is code, which "
-            "no file holds"
+            f"save keeps models, policies, episodes and results, not {shown(obj)}. A Simulator or a subclass is "
+            "code, which no file holds"
         )
     target, arrays = Path(path).resolve(), list[Array]()
     manifest = json.dumps({"format": FORMAT, "version": VERSION, "object": _encode(obj, arrays)}, allow_nan=False)

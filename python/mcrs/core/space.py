@@ -31,7 +31,9 @@ class Space(Record):
     @cached_property
     def acts(self) -> Flags:
         """The states that have an action."""
-        return np.ones(len(self.states), bool) if self.allowed is None else np.count_nonzero(self.allowed, axis=1) > 0
+        if self.allowed is None or self.allowed.all():
+            return np.ones(len(self.states), bool)
+        return np.count_nonzero(self.allowed, axis=1) > 0
 
     @cached_property
     def is_masked(self) -> bool:

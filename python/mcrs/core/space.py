@@ -33,7 +33,7 @@ class Space(Record):
         """The states that have an action."""
         if self.allowed is None or self.allowed.all():
             return np.ones(len(self.states), bool)
-        return np.count_nonzero(self.allowed, axis=1) > 0
+        return np.asarray(self.allowed.any(axis=1))
 
     @cached_property
     def is_masked(self) -> bool:

@@ -14,6 +14,7 @@ from mcrs.core.matching import playable, side_by_side, tabulated
 from mcrs.core.origin import Origin
 from mcrs.core.policy_table import Fallback, PolicyTable, choices, uniform_rows
 from mcrs.core.reading import HasTable, read_probabilities, read_table
+from mcrs.core.record import SetOnce
 from mcrs.core.space import HasSpace, Space, not_an_environment
 from mcrs.core.table import allowed_mask, traced
 from mcrs.core.types import Axes, Flags, Floats, Ints, LabelsLike, PolicyLike, Seed
@@ -35,7 +36,7 @@ class Solved(Protocol):
     def action_values(self) -> Floats: ...
 
 
-class Policy(HasTable, Result):
+class Policy(HasTable, SetOnce, Result):
     """An immutable (S, A) table of the probability of each action in each state.
 
     `policy[state]` gives the probabilities in the state with that label, and calling a policy is `act`. A row that

@@ -10,7 +10,6 @@ from mcrs.core.arguments import floats, shown, starts_with
 from mcrs.core.labels import Labels, as_labels, is_blank, pandas_labels, spelling
 from mcrs.core.origin import HasOrigin, Origin
 from mcrs.core.policy_table import PolicyTable
-from mcrs.core.record import SetOnce
 from mcrs.core.space import Space
 from mcrs.core.table import Choices, Table, TracedArray, aligned, allowed_mask
 from mcrs.core.types import LabelsLike
@@ -18,7 +17,7 @@ from mcrs.core.types import LabelsLike
 ReadPolicy: TypeAlias = PolicyTable | Table | Mapping[Hashable, object] | list[object] | Callable[[Hashable], object]
 
 
-class HasTable(HasOrigin, SetOnce):
+class HasTable(HasOrigin):
     """A public object that stands for a table."""
 
     @property

@@ -42,10 +42,6 @@ class Values(HasTable, Result):
         How many episodes were played or read.
     steps : int
         How many steps they had.
-    confidence_level : float
-        That of each entry's interval.
-    return_range : (float, float) or None
-        The bounds of a return, if they were given.
     description : str
         What was estimated, and how.
     remarks : tuple of str
@@ -58,14 +54,21 @@ class Values(HasTable, Result):
         For mcrs's own use, and may change in any release.
     """
 
-    _shown = "states", "actions", "allowed", "confidence_level", "return_range", "assumptions"
-
     def __init__(self, sums: TableSums) -> None:
         self.sums, self.shape = sums, sums.moments.shape
         self.states, self.actions, self.allowed = sums.space.states, sums.space.actions, sums.space.allowed
         self.episodes, self.steps, self.converged = sums.episodes, sums.steps, sums.converged
-        self.confidence_level, self.return_range = sums.confidence_level, sums.return_range
         self.description, self.remarks, self.assumptions = sums.description, sums.remarks, sums.assumptions
+
+    @property
+    def confidence_level(self) -> float:
+        """That of each entry's interval."""
+        return self.sums.confidence_level
+
+    @property
+    def return_range(self) -> tuple[float, float] | None:
+        """The bounds of a return, if they were given."""
+        return self.sums.return_range
 
     @cached_property
     def table(self) -> Table:

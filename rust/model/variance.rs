@@ -92,6 +92,9 @@ fn mixture(parts: impl Iterator<Item = (f64, f64, Moments)>) -> Moments {
 pub fn reward_span(model: &Model, policy: &Policy) -> f64 {
     let pairs = (0..model.n_states * model.n_actions).filter(|&pair| policy.plays(pair));
     let rewards = pairs.flat_map(|pair| model.outcomes(pair)).map(|outcome| outcome.reward());
-    let (least, most) = rewards.fold((0.0, 0.0), |(least, most), reward| (reward.min(least), reward.max(most)));
+    // Rewards are finite, and `f64::min` and `max` would pay for handling NaN.
+    let (least, most) = rewards.fold((0.0, 0.0), |(least, most), reward| {
+        (if reward < least { reward } else { least }, if reward > most { reward } else { most })
+    });
     most - least
 }

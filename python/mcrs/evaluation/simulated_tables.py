@@ -122,8 +122,9 @@ def _simulate(
             run.drive(task, seed, counts, episodes - counts.episodes, totals.moments.sums.ravel())
             if simulation.tolerance is not None:
                 sums = sums_of(counts)
-                low, high = sums.interval(sums.basis())
-                is_met = (high - low <= 2 * simulation.tolerance) & sums.verdicts()[1]
+                basis = sums.basis()
+                low, high = sums.interval(basis)
+                is_met = (high - low <= 2 * simulation.tolerance) & sums.verdicts(basis)[1]
                 entries = sums.moments.summary.visits > 0 if wanted is None else wanted
                 if (checked := sums._replace(converged=bool(np.all(is_met[entries])))).converged:
                     break

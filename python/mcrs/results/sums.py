@@ -62,9 +62,9 @@ class TableSums(Record):
         errors = self.moments.summary.standard_error
         return errors if self.exact is None else np.where(self.exact, 0.0, errors)
 
-    def verdicts(self, entries: Index = ...) -> tuple[Flags, Flags]:
+    def verdicts(self, basis: Basis) -> tuple[Flags, Flags]:
         """Which entries are reliable, and which have an interval that holds."""
-        reliable, holds = table_verdict(self.basis(entries))
+        reliable, holds = table_verdict(basis)
         return reliable & (not self.doubts), holds & (not self.doubts)
 
     def interval(self, basis: Basis) -> tuple[Floats, Floats]:

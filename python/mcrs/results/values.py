@@ -74,9 +74,7 @@ class Values(HasTable, Result):
     def table(self) -> Table:
         """The values as the rest of mcrs handles them. Its fields may change in any release."""
         sums, summary = self.sums, self.sums.moments.summary
-        origin = Origin(learned_from=sums.logs)
-        if sums.inputs.learned_from:
-            origin |= Origin(learned_from=sums.inputs.learned_from)
+        origin = Origin(learned_from=sums.logs) | Origin(learned_from=sums.inputs.learned_from)
         return Table(frozen(summary.value), sums.labels, origin, sums.question["gamma"], sums.space, summary.visits)
 
     @property
@@ -109,7 +107,7 @@ class Values(HasTable, Result):
     @cached_property
     def reliable(self) -> Flags:
         """Whether each value and standard error can be taken at face value. `v[state].reasons` says why not."""
-        return frozen(np.asarray(self.sums.verdicts()[0]))
+        return frozen(np.asarray(self.sums.verdicts(self.sums.basis())[0]))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         return np.array(self.table.values, dtype, copy=copy)
@@ -172,11 +170,12 @@ class Values(HasTable, Result):
         axes = zip(("state", "action"), self.sums.labels, entries, strict=False)
         columns = {name: pick(labels, indices) for name, labels, indices in axes}
         columns |= {"value": self.table.values[entries], "standard_error": self.standard_error[entries]}
-        columns["low"], columns["high"] = self.sums.interval(self.sums.basis(entries))
+        basis = self.sums.basis(entries)
+        columns["low"], columns["high"] = self.sums.interval(basis)
         columns["count"] = self.count[entries]
         if not self.sums.question["on-policy"]:
             columns["effective_sample_size"] = self.effective_sample_size[entries]
-        return {**columns, "reliable": self.sums.verdicts(entries)[0]}
+        return {**columns, "reliable": self.sums.verdicts(basis)[0]}
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:
         return self._columns_of(np.arange(self.count.size)[rows(self.count.size)])

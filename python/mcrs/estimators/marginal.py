@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.terms import Influence
 from mcrs.logs.log import Log
 from mcrs.results.verdict import MARKOV
+
+if TYPE_CHECKING:
+    from scipy.sparse import coo_array, csr_array
 
 
 class NodeSums(Pass):
@@ -25,17 +28,16 @@ class NodeSums(Pass):
     nodes: Ints
     visits: Array
     rewards: Array
-    origins: Array
-    arrivals: Array
-    moves: Floats
+    moves: coo_array | csr_array
 
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
+        from scipy import sparse
+
         log, ratios = part.weighted.log, part.weighted.step_ratios()
         moved = np.delete(np.arange(log.n_steps), log.offsets[1:] - 1)
-        return cls(
-            len(log.states), _nodes(log), np.ones(log.n_steps), ratios * log.reward, moved, moved + 1, ratios[moved]
-        )
+        moves = sparse.coo_array((ratios[moved], (moved, moved + 1)), shape=(log.n_steps, log.n_steps))
+        return cls(len(log.states), _nodes(log), np.ones(log.n_steps), ratios * log.reward, moves)
 
     @classmethod
     def merge(cls, states: Sequence[Self]) -> Self:
@@ -49,11 +51,12 @@ class NodeSums(Pass):
         visits = np.bincount(places, np.concatenate([it.visits for it in states]))
         rewards = np.bincount(places, np.concatenate([it.rewards for it in states]))
         own_places = np.split(places, np.cumsum([len(it.nodes) for it in states[:-1]], dtype=int))
-        origins = np.concatenate([own[it.origins] for own, it in zip(own_places, states, strict=True)])
-        arrivals = np.concatenate([own[it.arrivals] for own, it in zip(own_places, states, strict=True)])
-        moves = np.concatenate([it.moves for it in states])
-        summed = sparse.csr_array((moves, (origins, arrivals)), shape=(len(nodes), len(nodes))).tocoo()
-        return cls(states[0].n_states, nodes, visits, rewards, summed.row, summed.col, summed.data)
+        own_moves = [it.moves.tocoo() for it in states]
+        origins = np.concatenate([own[it.row] for own, it in zip(own_places, own_moves, strict=True)])
+        arrivals = np.concatenate([own[it.col] for own, it in zip(own_places, own_moves, strict=True)])
+        ratios = np.concatenate([it.data for it in own_moves])
+        moves = sparse.csr_array((ratios, (origins, arrivals)), shape=(len(nodes), len(nodes)))
+        return cls(states[0].n_states, nodes, visits, rewards, moves)
 
 
 def _nodes(log: Log) -> Ints:
@@ -83,9 +86,8 @@ def _solved(sample: Sample) -> NodeValues:
 
     sums, size = sample[NodeSums], len(sample[NodeSums].nodes)
     starts = np.where(sums.nodes < sums.n_states, sums.visits, 0)
-    moves = sparse.csr_array((sums.moves, (sums.origins, sums.arrivals)), shape=(size, size))
     # Nodes are sorted by step, so the system is triangular.
-    system = (sparse.eye_array(size) - sparse.diags_array(sample.estimand.gamma / sums.visits) @ moves).tocsr()
+    system = (sparse.eye_array(size) - sparse.diags_array(sample.estimand.gamma / sums.visits) @ sums.moves).tocsr()
     system.indices, system.indptr = system.indices.astype(np.int32), system.indptr.astype(np.int32)  # for SuperLU
     values = linalg.spsolve_triangular(system, sums.rewards / sums.visits, lower=False, unit_diagonal=True)
     reach = linalg.spsolve_triangular(system.T, starts / starts.sum(), lower=True, unit_diagonal=True)

@@ -43,6 +43,7 @@
 //!     window: None,
 //!     tail: Tail::Constant(0.0),
 //!     lookahead: None,
+//!     sampling_weights: None,
 //!     input_columns: InputColumns::default(),
 //! };
 //! let job = PredictionJob::<_, VisitMoments>::new(&source, &spec, Return::new(spec.gamma));
@@ -80,25 +81,26 @@ mod bindings;
 mod layers;
 
 pub use accumulate::{
-    Cells, Diagnostics, Entries, Fold, Moments, OrdinaryMoments, PredictionJob, RangedMoments, RangedWeightedMoments,
-    ReturnMoments, Sensitivities, Summary, TableSpec, Tail, VisitMoments, WeightedMoments,
+    Cells, Diagnostics, Effects, Entries, FEATURES, Folded, HistorySums, Moments, OrdinaryMoments, PredictionJob,
+    RangedMoments, RangedWeightedMoments, ReturnMoments, STOPS, Summary, TableSpec, Tail, TestedMove, VisitMoments,
+    WeightedMoments, fill_values, history_sums, move_keys,
 };
 pub use control::{ControlJob, HISTORY_POINTS, HistoryPoint, Learner, Method, Schedule, Ties};
 pub use error::{Error, Kind, Place, Result};
 pub use generate::{
-    Agent, Beginning, Limits, Log, LogColumns, ModelSource, Propensities, RolloutJob, Simulator, SimulatorSource,
-    Source,
+    Agent, Beginning, ClusteredLog, Limits, Log, LogColumns, ModelSource, Propensities, RolloutJob, Simulator,
+    SimulatorSource, Source,
 };
 pub use importance::{
     Column, DiscountAware, InputColumns, LogPass, Ordinary, PerDecision, PerTrajectory, Ratios, Recursion, Return,
     Signal, StepTotals, SupportGaps, Wide, discounted_sums,
 };
-pub use interval::{Evidence, LowerBound, Records, Spread, resampled_sums, spread};
+pub use interval::{LowerBound, Records, Spread, resampled_sums, spread};
 pub use model::{
-    MAX_SIZE, Model, Outcome, OutcomeColumns, Policy, Returns, Start, always_returns, ending_actions, exact_entries,
-    ill_defined_states, may_never_end, reachable, reward_span,
+    MAX_SIZE, Model, Outcome, OutcomeColumns, Policy, Returns, Start, TimedChain, always_returns, ending_actions,
+    exact_entries, ill_defined_states, may_never_end, reachable, reward_span,
 };
 pub use random::Draws;
 pub use ratio::{MIN_PROBABILITY, pair_ratios};
 pub use run::{Counts, Dispatcher, Host, Job, Poller, Runner, serve};
-pub use sorting::deal;
+pub use sorting::{by_first_appearance, deal, ranked};

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from mcrs.core import reduction
 from mcrs.core.types import Floats
-from mcrs.estimators.estimator import Estimator, mean_of
+from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.point import mean_of
 from mcrs.estimators.registry import ESTIMATORS
 from mcrs.estimators.sample import Pass
 from mcrs.estimators.terms import ByEpisode
@@ -23,6 +24,7 @@ ENV = random_mdp(0)
 TARGET = mcrs.Policy(random_policy(ENV, 1))
 LOG = mcrs.rollout(ENV, random_policy(ENV, 0), episodes=40_000, rng=0)
 PARTS = [LOG[first : first + 4000] for first in range(0, len(LOG), 4000)]
+CENSORED_PARTS = [*PARTS[:3], mcrs.rollout(ENV, random_policy(ENV, 0), episodes=100, time_limit=2, rng=1), PARTS[3]]
 
 
 def test_only_third_parties_are_imported_inside_functions():
@@ -79,7 +81,7 @@ def test_states_pickle_and_may_be_merged_at_any_time(monkeypatch):
         return mcrs.compare(PARTS, {"a": TARGET, "b": None}, estimators=list(ESTIMATORS))
 
     def clipped():
-        return mcrs.policy_value(PARTS, TARGET, clip=2)
+        return mcrs.policy_value(CENSORED_PARTS, TARGET, clip=2, censoring="state")
 
     expected, mapped = [*compared().estimates.values(), clipped()], set()
     for kind in kinds_of_pass():

@@ -9,10 +9,10 @@ from mcrs.environments.gymnasium import from_gymnasium as from_gymnasium
 from mcrs.environments.mdp import MDP as MDP
 from mcrs.environments.rollout import rollout as rollout
 from mcrs.environments.simulator import Simulator as Simulator
+from mcrs.evaluation.comparison import compare as compare
 from mcrs.evaluation.prediction import action_values as action_values
 from mcrs.evaluation.prediction import state_values as state_values
 from mcrs.evaluation.study import study as study
-from mcrs.evaluation.value import compare as compare
 from mcrs.evaluation.value import policy_value as policy_value
 from mcrs.evaluation.value import return_distribution as return_distribution
 from mcrs.logs.episodes import Episodes as Episodes

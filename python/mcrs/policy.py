@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mcrs.core.arguments import number, shown
-from mcrs.core.labels import find, locate, plain, rearranged, sample
+from mcrs.core.labels import as_labels, find, is_blank, locate, plain, rearranged, sample
 from mcrs.core.matching import playable, side_by_side, tabulated
-from mcrs.core.origin import Origin
 from mcrs.core.policy_table import Fallback, PolicyTable, choices, uniform_rows
 from mcrs.core.reading import HasTable, read_probabilities, read_table
 from mcrs.core.record import SetOnce
@@ -24,6 +23,8 @@ from mcrs.engine.run import generator
 from mcrs.logs.episodes import Episodes, as_log
 from mcrs.logs.frames import read_policy_rows
 from mcrs.logs.matching import policy_on
+
+ANY_STATE = as_labels("states", ["any"])
 
 
 @runtime_checkable
@@ -113,6 +114,31 @@ class Policy(HasTable, SetOnce, Result):
         return Policy(PolicyTable.uniform(_space_of(env)))
 
     @staticmethod
+    def always(action: Hashable) -> Policy:
+        """The policy that takes one action in every state. It needs no states, so it suits a log that has none.
+
+        Parameters
+        ----------
+        action : label
+            The action's label.
+
+        Returns
+        -------
+        Policy
+
+        Examples
+        --------
+        >>> from mcrs import Episodes, Policy, policy_value
+        >>> rows = {"action": ["treat", "wait"], "reward": [3, 1], "behavior_prob": [0.5, 0.5]}
+        >>> policy_value(Episodes.from_frame(rows, episode=None), Policy.always("treat")).value
+        3.0
+        """
+        if is_blank(action):
+            raise ValueError(f"action must be the label of an action, not {shown(action)}")
+        policy = PolicyTable.over(Space(ANY_STATE, as_labels("action", [action])), [[1.0]])
+        return Policy(policy._replace(uniform_share=np.zeros(1), is_stateless=True))
+
+    @staticmethod
     def from_function(env: HasSpace | Episodes, f: Callable[[Any], object]) -> Policy:
         """Tabulate a function of the state.
 
@@ -168,16 +194,20 @@ class Policy(HasTable, SetOnce, Result):
         Parameters
         ----------
         log : Episodes
-            A log with states and actions.
+            A log with actions. If it has no states, all its steps count as one. Sampling weights are heeded.
 
         Returns
         -------
         Policy
         """
-        counts = as_log(log).pair_counts
-        frequencies = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        fallback = Fallback(~np.any(counts, axis=1), counts.sum(axis=0) / counts.sum())
-        return Policy(PolicyTable.over(log.log.space, frequencies, Origin(is_estimated=True), fallback))
+        own = as_log(log).in_one_state()
+        counts = own.pair_counts
+        if own.weight is not None:
+            counts = np.bincount(own.pairs, own.weight.repeat(own.lengths), counts.size).reshape(counts.shape)
+        if log.state is not None:
+            return Policy(PolicyTable.frequencies(own.space, counts))
+        policy = PolicyTable.frequencies(Space(ANY_STATE, own.actions), counts)
+        return Policy(policy._replace(fallback=None, is_stateless=True))
 
     @staticmethod
     def greedy(q: ArrayLike, *, allowed: ArrayLike | None = None) -> Policy:
@@ -362,7 +392,7 @@ class Policy(HasTable, SetOnce, Result):
             The action's label.
         """
         own, observe = self._table, self._table.space.observe
-        state = observe(observation) if observe else find(self.states, plain(observation))
+        state = observe(observation) if observe else 0 if own.is_stateless else find(self.states, plain(observation))
         if own.fallback is not None and (state is None or own.fallback.unseen[state] > own.defined[state]):
             row = own.fallback.usual
         elif state is None or not 0 <= state < len(self.states):
@@ -382,7 +412,8 @@ class Policy(HasTable, SetOnce, Result):
 
     def __getitem__(self, state: Hashable) -> Floats:
         """The probabilities in the state with this label."""
-        return np.asarray(self.table.probabilities[locate(self.states, state, "the state")])
+        place = 0 if self.table.is_stateless else locate(self.states, state, "the state")
+        return np.asarray(self.table.probabilities[place])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         return np.array(self.table.probabilities, dtype, copy=copy)
@@ -406,6 +437,8 @@ class Policy(HasTable, SetOnce, Result):
         return plot_policy(own.space, own.probabilities.argmax(axis=1), own.defined & own.space.acts, differs, ax)
 
     def _heading(self) -> str:
+        if self.table.is_stateless:
+            return "Policy that acts alike in all states"
         return f"Policy over {len(self.states):,} states and {len(self.actions):,} actions"
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:

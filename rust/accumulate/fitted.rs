@@ -1,108 +1,104 @@
 //! The passes over a log that fit a tabular model to it, and read that model back.
 //!
-//! A *move* is a step that goes on to a known state.
-
-use std::ops::Range;
-
-use rustc_hash::FxHashMap;
+//! A *move* is a pair with an outcome: a next state, or one of the three in [`Stop`]. A log's distinct moves are
+//! numbered once, so that every later pass finds a row's numbers by one look-up.
 
 use crate::error::Result;
 use crate::generate::Log;
 use crate::memory;
 
-/// Every `stride`-th episode, from `first` on.
+/// The outcomes that are no state. They are numbered after the states.
 #[derive(Clone, Copy)]
-pub struct Fold {
-    pub first: usize,
-    pub stride: usize,
+enum Stop {
+    Ended,
+    /// It went on, to a state that is unknown.
+    Cut,
+    /// Nothing is known, not even whether it ended.
+    Unknown,
 }
 
-pub struct Tallies {
-    /// For each pair: its visits, the sum of their rewards, and how many of them terminated.
-    pub by_pair: Vec<[f64; 3]>,
-    pub starts: Vec<f64>,
-    pub move_pairs: Vec<i32>,
-    pub move_states: Vec<i32>,
-    pub move_counts: Vec<f64>,
-}
+pub const STOPS: usize = 3;
 
-/// How a policy's value in a fitted model moves with one more step.
-pub struct Sensitivities<'a> {
-    pub mean_reward: &'a [f64],
-    /// For each pair, the effect of a reward's excess over its mean, and of a known outcome.
-    pub by_reward: &'a [f64],
-    pub by_outcome: &'a [f64],
-    pub move_pairs: &'a [i32],
-    pub move_states: &'a [i32],
-    pub by_move: &'a [f64],
-}
-
-impl Fold {
-    fn episodes(self, log: &Log) -> impl Iterator<Item = (usize, Range<usize>)> {
-        (self.first..log.len()).step_by(self.stride).map(|episode| (episode, log.rows_of(episode)))
+/// Each row's pair × (`n_states` + [`STOPS`]) + outcome. What follows `blind_after` steps is unknown.
+pub fn move_keys(log: &Log, n_states: usize, blind_after: Option<usize>) -> Result<Vec<i64>> {
+    let (width, mut keys) = ((n_states + STOPS) as i64, memory::room(log.reward.len())?);
+    let next_states = log.state.get(1..).unwrap_or_default();
+    keys.extend(log.rows(0..log.len()).pairs.zip(next_states).map(|(pair, &next)| pair as i64 * width + next as i64));
+    keys.resize(log.reward.len(), 0);
+    for episode in 0..log.len() {
+        let (rows, stop) = (log.rows_of(episode), |stop: Stop| (n_states + stop as usize) as i64);
+        let outcome = match (log.truncated[episode], log.last_state[episode]) {
+            _ if Some(rows.len()) == blind_after => stop(Stop::Unknown),
+            (false, _) => stop(Stop::Ended),
+            (true, ..0) => stop(Stop::Cut),
+            (true, state) => state.into(),
+        };
+        keys[rows.end - 1] = log.pair(rows.end - 1) as i64 * width + outcome;
     }
+    Ok(keys)
+}
 
-    pub fn tally(self, log: &Log, n_states: usize) -> Result<Tallies> {
-        let mut by_pair: Vec<[f64; 3]> = memory::zeros(n_states * log.n_actions)?;
-        let (mut starts, mut moves) = (memory::zeros::<f64>(n_states)?, FxHashMap::<u64, f64>::default());
-        for (episode, rows) in self.episodes(log) {
-            starts[log.state[rows.start] as usize] += 1.0;
-            by_pair[log.pair(rows.end - 1)][2] += f64::from(!log.truncated[episode]);
-            for row in rows.clone() {
-                let [visits, rewards, _] = &mut by_pair[log.pair(row)];
-                (*visits, *rewards) = (*visits + 1.0, *rewards + log.reward[row]);
-            }
-            for key in move_keys(log, episode, rows) {
-                memory::reserve_entries(&mut moves, 1)?;
-                *moves.entry(key).or_default() += 1.0;
+/// A log whose episodes are in folds.
+#[derive(Clone, Copy)]
+pub struct Folded<'a> {
+    pub log: Log<'a>,
+    /// Each row's move, among `n_moves`.
+    pub moves: &'a [u32],
+    pub n_moves: usize,
+    /// Each episode's fold.
+    pub folds: &'a [u8],
+}
+
+/// What the steps of each episode add to an estimate.
+#[derive(Default)]
+pub struct Effects {
+    /// For each episode, with its sampling weight: Σ w ρ δ and Σ w (ρ − 1).
+    pub by_episode: Vec<[f64; 2]>,
+    /// Of the steps' weights w ρ, likewise: their sum, the sum of their squares, and the greatest.
+    pub weights: [f64; 3],
+}
+
+impl Folded<'_> {
+    /// For each fold and move: its count, and the sum of its rewards. Episodes count by their sampling weights.
+    pub fn tally(&self, n_folds: usize) -> Result<Vec<[f64; 2]>> {
+        let mut sums: Vec<[f64; 2]> = memory::zeros(n_folds * self.n_moves)?;
+        for (episode, &fold) in self.folds.iter().enumerate() {
+            let (rows, weight) = (self.log.rows_of(episode), self.log.weight(episode));
+            let own = &mut sums[usize::from(fold) * self.n_moves..][..self.n_moves];
+            for (&id, reward) in self.moves[rows.clone()].iter().zip(&self.log.reward[rows]) {
+                let [count, rewards] = &mut own[id as usize];
+                (*count, *rewards) = (*count + weight, *rewards + weight * reward);
             }
         }
-        let (move_pairs, move_states, move_counts) =
-            moves.into_iter().map(|(key, count)| ((key >> 32) as i32, key as i32, count)).collect();
-        Ok(Tallies { by_pair, starts, move_pairs, move_states, move_counts })
+        Ok(sums)
     }
 
-    /// Writes each step's entries of the `tables` q and v into the `columns`.
-    pub fn fill(self, log: &Log, tables: [&[f64]; 2], [q, v]: [&mut [f64]; 2]) {
-        for row in self.episodes(log).flat_map(|(_, rows)| rows) {
-            (q[row], v[row]) = (tables[0][log.pair(row)], tables[1][log.state[row] as usize]);
+    /// `by_move` has, for each fold and move, a weight w and what turns the reward into a residual δ.
+    /// Without `ratios`, ρ is 1.
+    pub fn effects(&self, by_move: &[[f64; 2]], ratios: Option<&[f64]>) -> Result<Effects> {
+        let mut by_episode = memory::room(self.log.len())?;
+        let (mut sum, mut squares, mut greatest) = (0.0, 0.0, 0.0f64);
+        for (episode, &fold) in self.folds.iter().enumerate() {
+            let (own, sampling) = (&by_move[usize::from(fold) * self.n_moves..], self.log.weight(episode));
+            let (mut effect, mut excess) = (0.0, 0.0);
+            for row in self.log.rows_of(episode) {
+                let [state_weight, offset] = own[self.moves[row] as usize];
+                let state_weight = sampling * state_weight;
+                let weight = state_weight * ratios.map_or(1.0, |ratios| ratios[row]);
+                effect += weight * (self.log.reward[row] + offset);
+                excess += weight - state_weight;
+                (sum, squares) = (sum + weight, squares + weight * weight);
+                greatest = if weight > greatest { weight } else { greatest };
+            }
+            by_episode.push([effect, excess]);
         }
+        Ok(Effects { by_episode, weights: [sum, squares, greatest] })
     }
 }
 
-impl Sensitivities<'_> {
-    /// The effect of each episode's steps.
-    pub fn of_episodes(&self, log: &Log) -> Result<Vec<f64>> {
-        let (mut by_move, mut effects) = (FxHashMap::default(), memory::room(log.len())?);
-        memory::reserve_entries(&mut by_move, self.by_move.len())?;
-        let keys = self.move_pairs.iter().zip(self.move_states).map(|(&pair, &next)| move_key(pair as usize, next));
-        by_move.extend(keys.zip(self.by_move.iter().copied()));
-        // Side by side, so that a step reads one cache line.
-        let mut by_pair = memory::room(self.mean_reward.len())?;
-        let columns = self.mean_reward.iter().zip(self.by_reward).zip(self.by_outcome);
-        by_pair.extend(columns.map(|((&mean, &by_reward), &by_outcome)| [mean, by_reward, by_outcome]));
-        let by_pair = &by_pair[..];
-        effects.extend(Fold { first: 0, stride: 1 }.episodes(log).map(|(episode, rows)| {
-            let known = rows.end - usize::from(log.truncated[episode] && log.last_state[episode] < 0);
-            let of_step = |row| {
-                let [mean, by_reward, by_outcome] = by_pair[log.pair(row)];
-                by_reward * (log.reward[row] - mean) + if row < known { by_outcome } else { 0.0 }
-            };
-            let of_moves: f64 = move_keys(log, episode, rows.clone()).filter_map(|key| by_move.get(&key)).sum();
-            rows.map(of_step).sum::<f64>() + of_moves
-        }));
-        Ok(effects)
+/// Writes into `columns` each step's entries of the `tables` q and v, for the episodes that are `chosen`.
+pub fn fill_values(log: &Log, chosen: &[bool], tables: [&[f64]; 2], [q, v]: [&mut [f64]; 2]) {
+    for row in (0..log.len()).filter(|&episode| chosen[episode]).flat_map(|episode| log.rows_of(episode)) {
+        (q[row], v[row]) = (tables[0][log.pair(row)], tables[1][log.state[row] as usize]);
     }
-}
-
-#[inline(always)]
-fn move_keys(log: &Log, episode: usize, rows: Range<usize>) -> impl Iterator<Item = u64> {
-    let last = Some(log.last_state[episode]).filter(|&state| state >= 0 && log.truncated[episode]);
-    let next_states = log.state[rows.clone()][1..].iter().copied().chain(last);
-    rows.zip(next_states).map(|(row, next)| move_key(log.pair(row), next))
-}
-
-#[inline(always)]
-fn move_key(pair: usize, next_state: i32) -> u64 {
-    (pair as u64) << 32 | next_state as u64
 }

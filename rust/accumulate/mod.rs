@@ -1,12 +1,14 @@
 //! From visits to value tables.
 
 mod fitted;
+mod history;
 mod moments;
 mod predict;
 mod table;
 mod visits;
 
-pub use fitted::{Fold, Sensitivities};
+pub use fitted::{Effects, Folded, STOPS, fill_values, move_keys};
+pub use history::{FEATURES, HistorySums, TestedMove, history_sums};
 pub use moments::{
     Diagnostics, Moments, OrdinaryMoments, RangedMoments, RangedWeightedMoments, ReturnMoments, Summary, VisitMoments,
     WeightedMoments, error_if_spread,

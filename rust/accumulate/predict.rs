@@ -46,6 +46,8 @@ pub struct TableSpec<'a> {
     pub window: Option<u32>,
     pub tail: Tail<'a>,
     pub lookahead: Option<usize>,
+    /// For each row of a log, that of its episode.
+    pub sampling_weights: Option<&'a [f64]>,
     pub input_columns: InputColumns<'a>,
 }
 
@@ -86,15 +88,28 @@ impl<'a, R: Recursion, M: Moments<Term = R::Term>> PredictionJob<'a, R, M> {
     fn count(
         &self,
         accumulator: &mut Accumulator<M>,
-        steps: &[Step],
+        &Block { ref steps, first_row, .. }: &Block,
         inputs: Inputs,
         cell: impl Fn(u32) -> usize + Copy,
         interrupts: &mut Interrupts,
     ) -> Result<()> {
-        let &TableSpec { every_visit, window, lookahead, .. } = self.spec;
-        let counting = Counting { every_visit, may_repeat: self.source.may_repeat(), window };
-        let Some(lookahead) = lookahead else { return accumulator.add(steps, self.recursion, inputs, cell, counting) };
-        self.look_ahead(lookahead, steps, inputs, accumulator.terms(steps.len())?, interrupts)?;
+        let &TableSpec { cells, every_visit, window, lookahead, sampling_weights, input_columns, .. } = self.spec;
+        let (may_repeat, is_cluster) = (self.source.may_repeat(), self.source.is_clustered());
+        let counting = Counting { every_visit, may_repeat, window, is_cluster };
+        // For Q the first action is given, but staying under observation after it is not.
+        let staying = input_columns.ratios.and_then(|ratios| ratios.staying).filter(|_| cells == Cells::Pairs);
+        let is_reweighed = staying.is_some() || sampling_weights.is_some();
+        if lookahead.is_none() && !is_reweighed && !is_cluster {
+            return accumulator.add(steps, self.recursion, inputs, cell, counting);
+        }
+        let terms = accumulator.terms(steps.len())?;
+        self.look_ahead(lookahead.unwrap_or(usize::MAX), steps, inputs, terms, interrupts)?;
+        if is_reweighed {
+            for (term, row) in terms.iter_mut().zip(first_row..) {
+                let [ratio, times] = [staying, sampling_weights].map(|column| column.map_or(1.0, |it| it[row]));
+                *term = self.recursion.reweighed(*term, ratio, times);
+            }
+        }
         accumulator.add_terms(steps, cell, counting)
     }
 
@@ -156,9 +171,9 @@ impl<R: Recursion, M: Moments<Term = R::Term>> Job for PredictionJob<'_, R, M> {
                 Cells::Episode => accumulator.add_episodes(block.steps, self.recursion, inputs),
                 Cells::States if block.has_actions => {
                     let by_state = Divisor::new(spec.n_actions);
-                    self.count(accumulator, block.steps, inputs, move |pair| by_state.divide(pair), interrupts)
+                    self.count(accumulator, &block, inputs, move |pair| by_state.divide(pair), interrupts)
                 }
-                _ => self.count(accumulator, block.steps, inputs, |row| row as usize, interrupts),
+                _ => self.count(accumulator, &block, inputs, |row| row as usize, interrupts),
             }
         };
         let needs_actions = spec.cells == Cells::Pairs || spec.input_columns.reads_actions();

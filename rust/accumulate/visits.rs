@@ -16,6 +16,8 @@ pub struct Counting {
     pub may_repeat: bool,
     /// Only this many steps from the start of an episode count.
     pub window: Option<u32>,
+    /// Whether the block is one cluster, all of whose visits to a cell pool.
+    pub is_cluster: bool,
 }
 
 /// For each cell, when it was last visited. Times run on from block to block, so nothing is cleared.
@@ -140,6 +142,19 @@ impl<M: Moments> Accumulator<M> {
         for &[first, repeat] in &repeats[..n_repeats] {
             let repeat = terms[repeat as usize];
             M::pool(&mut terms[first as usize], repeat);
+        }
+        if counting.is_cluster {
+            let (listed, cell) = (std::mem::take(&mut n_firsts), |i: u32| cell(steps[i as usize].row));
+            firsts[..listed].sort_by_key(|&i| cell(i));
+            for place in 0..listed {
+                let visit = firsts[place];
+                if n_firsts > 0 && cell(firsts[n_firsts - 1]) == cell(visit) {
+                    let term = terms[visit as usize];
+                    M::pool(&mut terms[firsts[n_firsts - 1] as usize], term);
+                } else {
+                    (firsts[n_firsts], n_firsts) = (visit, n_firsts + 1);
+                }
+            }
         }
         self.table.add_all(firsts[..n_firsts].iter().map(|&i| (cell(steps[i as usize].row), terms[i as usize])))
     }

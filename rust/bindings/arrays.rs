@@ -91,3 +91,17 @@ pub fn deal<'py>(py: Python<'py>, keys: In<i64>, piles: usize) -> PyResult<(Out<
     let (places, bounds) = py.detach(|| sorting::deal(keys, piles))?;
     Ok((places.into_pyarray(py), bounds))
 }
+
+#[pyfunction]
+pub fn ranked<'py>(py: Python<'py>, keys: In<i64>) -> PyResult<(Out<'py, i64>, Out<'py, u32>)> {
+    let keys = keys.as_slice()?;
+    let (distinct, places) = py.detach(|| sorting::ranked(keys))?;
+    Ok((distinct.into_pyarray(py), places.into_pyarray(py)))
+}
+
+#[pyfunction]
+pub fn by_first_appearance<'py>(py: Python<'py>, keys: In<u64>) -> PyResult<(Out<'py, u64>, Out<'py, i64>)> {
+    let keys = keys.as_slice()?;
+    let (distinct, places) = py.detach(|| sorting::by_first_appearance(keys))?;
+    Ok((distinct.into_pyarray(py), places.into_pyarray(py)))
+}

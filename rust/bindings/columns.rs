@@ -60,12 +60,14 @@ pub struct Ratios<'py> {
     target: StepColumn<'py>,
     behavior: Option<StepColumn<'py>>,
     clip: f64,
+    staying: Option<In<'py, f64>>,
 }
 
 impl Ratios<'_> {
     pub fn ratios(&self) -> PyResult<importance::Ratios<'_>> {
         let behavior = self.behavior.as_ref().map(StepColumn::column).transpose()?;
-        Ok(importance::Ratios { target: self.target.column()?, behavior, clip: self.clip })
+        let staying = self.staying.as_ref().map(|staying| staying.as_slice()).transpose()?;
+        Ok(importance::Ratios { target: self.target.column()?, behavior, clip: self.clip, staying })
     }
 }
 

@@ -112,9 +112,10 @@ pub struct EpisodeTerms<'py> {
     scales: Out<'py, f64>,
     returns: Out<'py, f64>,
     per_decision: Out<'py, f64>,
-    /// These two are `None` without a value model.
+    /// These three are `None` without a value model.
     first_values: Option<Out<'py, f64>>,
     corrections: Option<Out<'py, f64>>,
+    residuals: Option<Out<'py, f64>>,
     totals: StepTotals,
 }
 
@@ -122,13 +123,14 @@ pub struct EpisodeTerms<'py> {
 pub fn episode_terms<'py>(py: Python<'py>, part: PassSpec) -> PyResult<EpisodeTerms<'py>> {
     let mut totals = StepTotals(Default::default());
     let terms = part.run(py, |pass, poller| pass.terms(&mut totals.0, poller))?;
-    let ([mantissas, scales, returns, per_decision], [first_values, corrections]) = if part.value_model.is_some() {
-        let [common @ .., first_values, corrections] = split::<6>(py, terms)?;
-        (common, [Some(first_values), Some(corrections)])
-    } else {
-        (split(py, terms)?, [None, None])
-    };
-    Ok(EpisodeTerms { mantissas, scales, returns, per_decision, first_values, corrections, totals })
+    let ([mantissas, scales, returns, per_decision], [first_values, corrections, residuals]) =
+        if part.value_model.is_some() {
+            let [common @ .., first_values, corrections, residuals] = split::<7>(py, terms)?;
+            (common, [Some(first_values), Some(corrections), Some(residuals)])
+        } else {
+            (split(py, terms)?, [None, None, None])
+        };
+    Ok(EpisodeTerms { mantissas, scales, returns, per_decision, first_values, corrections, residuals, totals })
 }
 
 #[derive(IntoPyObject)]

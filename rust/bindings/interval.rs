@@ -5,34 +5,25 @@ use pyo3::prelude::*;
 use super::arrays::{In, InOut};
 use super::host::Host;
 use super::names::choose;
-use crate::interval::{self, Evidence, LowerBound};
+use crate::interval::{self, LowerBound};
 use crate::run::Poller;
 
-#[derive(FromPyObject)]
-pub struct EvidenceSpec<'py> {
-    weights: In<'py, f64>,
-    returns: In<'py, f64>,
-    least: f64,
-    most: f64,
-    weight_bound: f64,
-}
-
-/// `threshold` is the quantile of χ²₁ for "likelihood", and the error of each end for "betting".
+/// On the mean of `shift` + `scale` × `numbers`. `threshold` is the quantile of χ²₁ for "likelihood", and the chance
+/// of error for "betting".
 #[pyfunction]
-pub fn value_interval(
+pub fn lower_bound(
     py: Python,
-    evidence: EvidenceSpec,
+    numbers: In<f64>,
+    scale: f64,
+    shift: f64,
     method: &str,
     threshold: f64,
-    paired: bool,
-) -> PyResult<(f64, f64)> {
+) -> PyResult<f64> {
     let (likelihood, betting) =
         (LowerBound::Likelihood { chi_squared: threshold }, LowerBound::Betting { error: threshold });
     let bound = choose("method", method, &[("likelihood", likelihood), ("betting", betting)])?;
-    let EvidenceSpec { ref weights, ref returns, least, most, weight_bound } = evidence;
-    let evidence =
-        Evidence { weights: weights.as_slice()?, returns: returns.as_slice()?, range: (least, most), weight_bound };
-    Ok(py.detach(|| evidence.interval(bound, paired))?)
+    let numbers = numbers.as_slice()?;
+    Ok(py.detach(|| bound.lower(numbers, scale, shift)))
 }
 
 #[derive(FromPyObject)]
@@ -68,12 +59,14 @@ pub fn resample(
 pub struct Spread {
     standard_error: f64,
     support: f64,
+    least: f64,
+    most: f64,
     influential: Vec<usize>,
 }
 
 #[pyfunction]
 pub fn spread(deviations: In<f64>, unit: f64, value: f64, listed: usize) -> PyResult<Spread> {
-    let interval::Spread { standard_error, support, influential } =
+    let interval::Spread { standard_error, support, least, most, influential } =
         interval::spread(deviations.as_slice()?, unit, value, listed);
-    Ok(Spread { standard_error, support, influential })
+    Ok(Spread { standard_error, support, least, most, influential })
 }

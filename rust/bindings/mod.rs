@@ -24,16 +24,16 @@ mod native {
 
     #[pymodule_export]
     use super::{
-        arrays::{deal, digest, text_digests},
+        arrays::{by_first_appearance, deal, digest, ranked, text_digests},
         columns::{pair_ratios, step_ratios},
         compiled::agent_calls,
         control::learn,
         evaluate::{
             StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
-        fitted::{fill_alternate, model_effects, tally},
+        fitted::{fill_values, history_sums, model_effects, move_keys, tally, timed_values, timed_visits},
         host::{Counts, Fault, cores},
-        interval::{resample, spread, value_interval},
+        interval::{lower_bound, resample, spread},
         model::{Model, Policy, Start},
         moments::{diagnose, merge_moments, summarise, variance_support},
         predict::{moments_kind, predict},
@@ -43,6 +43,10 @@ mod native {
 
     #[pymodule_export]
     const MIN_PROBABILITY: f64 = crate::ratio::MIN_PROBABILITY;
+    #[pymodule_export]
+    const STOPS: usize = crate::accumulate::STOPS;
+    #[pymodule_export]
+    const HISTORY_FEATURES: usize = crate::accumulate::FEATURES;
     #[pymodule_export]
     const MAX_SIZE: usize = crate::model::MAX_SIZE;
     #[pymodule_export]

@@ -4,7 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
-use super::arrays::{InOut, check_len, records_mut};
+use super::arrays::{In, InOut, check_len, records_mut};
 use super::columns::{Ratios, StepColumn, ValueModel, input_columns};
 use super::host::{Role, WorkerResults};
 use super::moments::Named;
@@ -75,6 +75,7 @@ pub struct PredictionSpec<'py> {
     tail: StepColumn<'py>,
     lookahead: Option<usize>,
     window: Option<u32>,
+    sampling_weights: Option<In<'py, f64>>,
 }
 
 impl PredictionSpec<'_> {
@@ -89,7 +90,19 @@ impl PredictionSpec<'_> {
             }
         };
         let input_columns = input_columns(self.ratios.as_ref(), self.value_model.as_ref())?;
-        Ok(TableSpec { cells, n_states, n_actions, gamma, every_visit, window, tail, lookahead, input_columns })
+        let sampling_weights = self.sampling_weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        Ok(TableSpec {
+            cells,
+            n_states,
+            n_actions,
+            gamma,
+            every_visit,
+            window,
+            tail,
+            lookahead,
+            sampling_weights,
+            input_columns,
+        })
     }
 }
 

@@ -11,12 +11,15 @@ use super::compiled::Compiled;
 use super::host::{Role, WorkerResults};
 use super::model::{Model, Policy, Start};
 use super::simulator::Functions;
-use crate::generate::{Limits, Log, LogColumns, ModelSource, RolloutJob, Simulator, SimulatorSource, Source};
+use crate::generate::{
+    ClusteredLog, Limits, Log, LogColumns, ModelSource, RolloutJob, Simulator, SimulatorSource, Source,
+};
 
 #[derive(FromPyObject)]
 pub enum SourceSpec<'py> {
     Played(PlaySpec<'py>),
     Logged(LogSpec<'py>),
+    Clustered(ClusteredSpec<'py>),
 }
 
 #[derive(FromPyObject)]
@@ -45,6 +48,14 @@ pub struct LogSpec<'py> {
     truncated: In<'py, bool>,
     last_state: In<'py, i32>,
     n_actions: usize,
+    weights: Option<In<'py, f64>>,
+}
+
+/// The episodes of a cluster are together, and `clusters` has the first of each, and then their number.
+#[derive(FromPyObject)]
+pub struct ClusteredSpec<'py> {
+    log: LogSpec<'py>,
+    clusters: In<'py, i64>,
 }
 
 impl LogSpec<'_> {
@@ -57,6 +68,7 @@ impl LogSpec<'_> {
             truncated: self.truncated.as_slice()?,
             last_state: self.last_state.as_slice()?,
             n_actions: self.n_actions,
+            weights: self.weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
         })
     }
 }
@@ -65,6 +77,9 @@ impl SourceSpec<'_> {
     pub fn source(&self) -> PyResult<Box<dyn Source + '_>> {
         let play = match self {
             Self::Logged(log) => return Ok(Box::new(log.log()?)),
+            Self::Clustered(ClusteredSpec { log, clusters }) => {
+                return Ok(Box::new(ClusteredLog { log: log.log()?, clusters: clusters.as_slice()? }));
+            }
             Self::Played(play) => play,
         };
         let (policy, start) = (&play.policy.get().0, play.start.as_ref().map(|start| &start.get().0));

@@ -141,7 +141,12 @@ impl Job for ControlJob<'_> {
         let (pairs, epsilon, by_pair) = (self.n_states * self.n_actions, frozen.epsilon, |row| row as usize);
         let layout = Layout::of(pairs, chunk.planned_steps);
         if self.is_weighted() { weighted.prepare(layout) } else { first_visits.prepare(layout) }?;
-        let counting = Counting { every_visit: self.every_visit, may_repeat: self.source.may_repeat(), window: None };
+        let counting = Counting {
+            every_visit: self.every_visit,
+            may_repeat: self.source.may_repeat(),
+            window: None,
+            is_cluster: false,
+        };
         let mut result = ChunkResult {
             point: HistoryPoint { episodes: chunk.episodes as f64, ..HistoryPoint::default() },
             ..ChunkResult::default()

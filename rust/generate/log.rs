@@ -20,6 +20,8 @@ pub struct Log<'a> {
     /// For each episode, the state that it stopped in, or −1.
     pub last_state: &'a [i32],
     pub n_actions: usize,
+    /// For each episode, its sampling weight.
+    pub weights: Option<&'a [f64]>,
 }
 
 impl Log<'_> {
@@ -31,6 +33,11 @@ impl Log<'_> {
     #[inline(always)]
     pub fn rows_of(&self, episode: usize) -> Range<usize> {
         self.offsets[episode] as usize..self.offsets[episode + 1] as usize
+    }
+
+    #[inline(always)]
+    pub fn weight(&self, episode: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[episode])
     }
 
     #[inline(always)]

@@ -21,6 +21,7 @@ pub use divisor::Divisor;
 pub use lanes::Lanes;
 pub use limits::Limits;
 pub use log::{Log, Propensities};
+pub use replay::ClusteredLog;
 pub use rollout::{LogColumns, RolloutJob};
 pub use sampled::ModelSource;
 pub use source::{Request, Source};

@@ -1,5 +1,7 @@
 //! A log as a source.
 
+use std::ops::Range;
+
 use super::{Block, Lanes, Log, Request, Rows, Sink, Source};
 use crate::error::Result;
 use crate::memory;
@@ -9,17 +11,17 @@ use crate::run::{ChunkSizes, Interrupts};
 /// Episodes are read in blocks of about this many steps, which stay in the nearest cache.
 const BLOCK: usize = 1024;
 
-impl Source for Log<'_> {
-    fn play(
+impl Log<'_> {
+    /// Hands over each of `blocks` of episodes, and counts their steps.
+    fn replay(
         &self,
-        request: Request,
+        blocks: impl Iterator<Item = Range<usize>>,
         lanes: &mut Lanes,
         sink: &mut dyn Sink,
         interrupts: &mut Interrupts,
     ) -> Result<u64> {
-        let first = request.chunk.first_episode as usize;
-        let all = first..first + request.chunk.episodes as usize;
-        for episodes in self.runs(all.clone(), BLOCK) {
+        let mut count = 0;
+        for episodes in blocks {
             interrupts.check()?;
             let Rows { pairs, first: first_row, .. } = self.rows(episodes.clone());
             let rows = first_row..first_row + pairs.len();
@@ -37,8 +39,22 @@ impl Source for Log<'_> {
             }
             let may_be_cut = self.truncated[episodes].contains(&true);
             sink.take(Block { steps, has_actions: true, may_be_cut, first_row }, interrupts)?;
+            count += rows.len() as u64;
         }
-        Ok((self.offsets[all.end] - self.offsets[all.start]) as u64)
+        Ok(count)
+    }
+}
+
+impl Source for Log<'_> {
+    fn play(
+        &self,
+        request: Request,
+        lanes: &mut Lanes,
+        sink: &mut dyn Sink,
+        interrupts: &mut Interrupts,
+    ) -> Result<u64> {
+        let first = request.chunk.first_episode as usize;
+        self.replay(self.runs(first..first + request.chunk.episodes as usize, BLOCK), lanes, sink, interrupts)
     }
 
     fn chunk_sizes(&self) -> ChunkSizes {
@@ -47,5 +63,33 @@ impl Source for Log<'_> {
 
     fn as_log(&self) -> Option<&Log<'_>> {
         Some(self)
+    }
+}
+
+/// A run counts its clusters as episodes, and gets each as one block.
+pub struct ClusteredLog<'a> {
+    pub log: Log<'a>,
+    /// Cluster `i` is episodes `clusters[i]..clusters[i + 1]`.
+    pub clusters: &'a [i64],
+}
+
+impl Source for ClusteredLog<'_> {
+    fn play(
+        &self,
+        request: Request,
+        lanes: &mut Lanes,
+        sink: &mut dyn Sink,
+        interrupts: &mut Interrupts,
+    ) -> Result<u64> {
+        let bounds = &self.clusters[request.chunk.first_episode as usize..][..=request.chunk.episodes as usize];
+        self.log.replay(bounds.windows(2).map(|ends| ends[0] as usize..ends[1] as usize), lanes, sink, interrupts)
+    }
+
+    fn chunk_sizes(&self) -> ChunkSizes {
+        ChunkSizes::NATIVE
+    }
+
+    fn is_clustered(&self) -> bool {
+        true
     }
 }

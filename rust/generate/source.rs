@@ -23,6 +23,11 @@ pub trait Source: Sync {
         interrupts: &mut Interrupts,
     ) -> Result<u64>;
 
+    /// Whether each block is one cluster, whose episodes are not independent.
+    fn is_clustered(&self) -> bool {
+        false
+    }
+
     fn chunk_sizes(&self) -> ChunkSizes;
 
     /// Whether an episode can visit a state twice.

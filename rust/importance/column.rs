@@ -47,13 +47,15 @@ fn gather(buffer: &mut Vec<f64>, numbers: impl ExactSizeIterator<Item = f64>) ->
     Ok(buffer)
 }
 
-/// ρ_t = min(target / behavior, clip).
+/// ρ_t = min(target / behavior, clip) × staying.
 #[derive(Clone, Copy)]
 pub struct Ratios<'a> {
     pub target: Column<'a>,
     /// `None` where `target` is the finished ratio.
     pub behavior: Option<Column<'a>>,
     pub clip: f64,
+    /// For each row of a log, the ratio of staying under observation, which the target always does.
+    pub staying: Option<&'a [f64]>,
 }
 
 impl Ratios<'_> {
@@ -88,6 +90,9 @@ impl Ratios<'_> {
         for ((ratio, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
             *ratio = clipped_ratio(target, behavior, self.clip);
         }
+        if let Some(staying) = self.staying {
+            ratios.iter_mut().zip(&staying[rows.first..][..target.len()]).for_each(|(ratio, stays)| *ratio *= stays);
+        }
         Ok([target, behavior])
     }
 }
@@ -114,13 +119,14 @@ impl<'a> InputColumns<'a> {
     #[inline(always)]
     pub fn read(self, rows: &Rows<impl Pairs>, buffers: &'a mut InputBuffers) -> Result<Inputs<'a>> {
         let ([targets, behaviors, ratios, qs, vs], mut inputs) = (buffers, Inputs::default());
-        if let Some(Ratios { target, behavior, clip }) = self.ratios {
-            inputs.ratio = target.read(rows, targets)?;
-            if let Some(behavior) = behavior {
-                let probabilities = inputs.ratio.iter().zip(behavior.read(rows, behaviors)?);
-                inputs.ratio =
-                    gather(ratios, probabilities.map(|(&target, &behavior)| clipped_ratio(target, behavior, clip)))?;
+        match self.ratios {
+            Some(Ratios { target, behavior: None, staying: None, .. }) => inputs.ratio = target.read(rows, targets)?,
+            Some(own) => {
+                let ratios = memory::scratch(ratios, rows.pairs.len())?;
+                own.fill(rows, [targets, behaviors], ratios)?;
+                inputs.ratio = ratios;
             }
+            None => {}
         }
         if let Some([q, v]) = self.value_model {
             (inputs.q, inputs.v) = (q.read(rows, qs)?, v.read(rows, vs)?);

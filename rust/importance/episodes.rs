@@ -38,14 +38,14 @@ impl Columns {
 
 impl LogPass<'_> {
     /// The first pass, which also adds to `totals`. Gives the mantissa and scale of the whole weight, the
-    /// return and Σ_t W_t γᵗ R_{t+1}; and with a value model, v(S₀) and Σ_t W_t times the residual.
+    /// return and Σ_t W_t γᵗ R_{t+1}; and with a value model, v(S₀) and the sum of the residuals, with W_t and without.
     pub fn terms(&self, totals: &mut StepTotals, poller: &mut Poller) -> Result<Vec<f64>> {
-        let mut all = Columns::new(if self.input_columns.value_model.is_some() { 6 } else { 4 }, self.log.len())?;
+        let mut all = Columns::new(if self.input_columns.value_model.is_some() { 7 } else { 4 }, self.log.len())?;
         self.pass(poller, &TermsVisitor, |mut part| {
             for (t, running) in part.totals.running.iter_mut().enumerate() {
                 running.merge(Sums::new(part.unscaled[t / WIDTH].0.map(|sums| sums[t % WIDTH]), 0.0));
             }
-            part.totals.heaviest = part.heaviest.into_iter().fold(1.0, f64::max);
+            part.totals.heaviest = part.heaviest.into_iter().fold(0.0, f64::max);
             totals.merge(&part.totals);
             all.extend(&part.terms)
         })?;
@@ -110,7 +110,7 @@ struct TermsVisitor;
 
 #[derive(Default)]
 struct TermsPart {
-    terms: Vec<[f64; 6]>,
+    terms: Vec<[f64; 7]>,
     totals: StepTotals,
     /// The running [`Sums`] of weights that need no scale, in a form that adds as vectors.
     unscaled: Vec<Unscaled>,
@@ -139,7 +139,7 @@ impl Visitor for TermsVisitor {
     fn visit<S: Simd>(&self, part: &mut TermsPart, episode: Episode<S>) {
         part.reach(episode.len);
         let (TermsPart { terms, totals, unscaled, heaviest }, Episode { simd, len, .. }) = (part, episode);
-        let (mut own, mut most) = ([f64x8::splat(simd, 0.0); 3], episode.vector(heaviest, 0));
+        let (mut own, mut most) = ([f64x8::splat(simd, 0.0); 4], episode.vector(heaviest, 0));
         episode.walk(
             #[inline(always)]
             |Steps { t, len: count, scale, weights, signals }| {
@@ -152,14 +152,14 @@ impl Visitor for TermsVisitor {
                     sums = add_scaled(&mut totals.running[t..t + count], sums.map(|sum| *sum), scale)
                         .map(|sum| sum.simd_into(simd));
                 }
-                own = [own[0] + signals[0], own[1] + sums[2], own[2] + sums[3]];
+                own = [own[0] + signals[0], own[1] + sums[2], own[2] + sums[3], own[3] + signals[1]];
                 most = most.max(sums[0] * episode.ones(len - 1 - t));
             },
         );
         most.store_slice(heaviest);
         let Wide { mantissa, scale } = episode.last_weight();
         totals.ended[len - 1].merge(Sums::new([mantissa, mantissa * mantissa, 0.0, 0.0], scale));
-        terms.push([mantissa, scale, total(own[0]), total(own[1]), episode.first_value, total(own[2])]);
+        terms.push([mantissa, scale, total(own[0]), total(own[1]), episode.first_value, total(own[2]), total(own[3])]);
     }
 
     #[inline(always)]
@@ -178,7 +178,7 @@ impl Visitor for TermsVisitor {
         part.totals.ended[0].merge(Sums::new([sums[0], sums[1], 0.0, 0.0], 0.0));
         part.terms.extend((0..len).map(|i| {
             let (weight, value) = (mantissas[i], values.get(i).copied().unwrap_or(0.0));
-            [weight, 0.0, rewards[i], weight * rewards[i], value, weight * residuals[i]]
+            [weight, 0.0, rewards[i], weight * rewards[i], value, weight * residuals[i], residuals[i]]
         }));
         true
     }
@@ -339,8 +339,9 @@ mod tests {
             truncated: &[false; 5],
             last_state: &[0; 5],
             n_actions: 1,
+            weights: None,
         };
-        let ratios = Some(Ratios { target: column, behavior: Some(Column::Constant(1.0)), clip: 2.2 });
+        let ratios = Some(Ratios { target: column, behavior: Some(Column::Constant(1.0)), clip: 2.2, staying: None });
         let pass = LogPass {
             log,
             input_columns: InputColumns { ratios, value_model: Some([column; 2]) },

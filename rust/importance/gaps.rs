@@ -18,7 +18,7 @@ pub struct SupportGaps<'a> {
 
 impl SupportGaps<'_> {
     /// For each row, an estimate of the probability of coming to such an action: M_t = gap_t + ρ_t M_{t+1}.
-    pub fn onward(&self, log: &Log, Ratios { target, behavior, .. }: Ratios) -> Result<Vec<f64>> {
+    pub fn onward(&self, log: &Log, Ratios { target, behavior, staying, .. }: Ratios) -> Result<Vec<f64>> {
         let mut sums = memory::zeros(log.reward.len())?;
         for episode in 0..log.len() {
             let mut sum = 0.0f64;
@@ -28,7 +28,8 @@ impl SupportGaps<'_> {
                     (target.at(row, state, pair), behavior.map_or(1.0, |it| it.at(row, state, pair)));
                 let is_left_out = behavior >= CERTAIN[0] && target < CERTAIN[1] && self.heeds_certainty[state];
                 let gap = self.by_state[state].max(if is_left_out { 1.0 - target } else { 0.0 });
-                sum = (gap + clipped_ratio(target, behavior, f64::INFINITY) * sum).min(1e50);
+                let ratio = clipped_ratio(target, behavior, f64::INFINITY) * staying.map_or(1.0, |it| it[row]);
+                sum = (gap + ratio * sum).min(1e50);
                 sums[row] = sum;
             }
         }

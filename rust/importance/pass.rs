@@ -202,8 +202,14 @@ impl LogPass<'_> {
         let (rows, one, gamma) = (self.log.rows(episodes.clone()), Column::Constant(1.0), self.gamma);
         let (offsets, len) = (&self.log.offsets[episodes.start..=episodes.end], rows.pairs.len());
         let ratios = memory::scratch(ratios, len + WIDTH)?;
-        let probabilities = self.input_columns.ratios.unwrap_or(Ratios { target: one, behavior: None, clip: 1.0 });
+        let probabilities =
+            self.input_columns.ratios.unwrap_or(Ratios { target: one, behavior: None, clip: 1.0, staying: None });
         let [target, behavior] = probabilities.fill(&rows, [targets, behaviors], ratios)?;
+        if let Some(weights) = self.log.weights {
+            // A sampling weight is where the product starts.
+            let firsts = offsets.iter().map(|&first| first as usize - rows.first);
+            firsts.zip(&weights[episodes.clone()]).for_each(|(first, weight)| ratios[first] *= weight);
+        }
         let mantissas = memory::scratch(mantissas, len + WIDTH)?;
         multiply(offsets, ratios, mantissas);
         let is_plain = mantissas[..len].iter().fold(true, |all, &product| all & is_in_range(product));

@@ -13,6 +13,9 @@ pub trait Recursion: Copy + Sync {
     /// Moves back over `step`, the `i`-th of its block, and gives the term of a visit there.
     /// An ending starts the recursion afresh, so a block is one loop with no branch.
     fn back(&mut self, step: Step, i: usize, inputs: Inputs) -> Self::Term;
+
+    /// `term` with one more `ratio` in its weight, for a visit that counts `times` over.
+    fn reweighed(&self, term: Self::Term, ratio: f64, times: f64) -> Self::Term;
 }
 
 /// What off-policy visits contribute: a `value`, and the importance `weight` behind it.
@@ -29,6 +32,10 @@ impl Visit {
     pub fn new(weight: Wide, value: f64) -> Self {
         Self { weight, value, count: 1.0 }
     }
+
+    fn reweighed(self, ratio: f64, times: f64) -> Self {
+        Self { weight: self.weight * (ratio * times), count: self.count * times, ..self }
+    }
 }
 
 /// A visit to an estimator that divides by the number of visits, with its `term` N_t.
@@ -36,6 +43,12 @@ impl Visit {
 pub struct OrdinaryVisit {
     pub visit: Visit,
     pub term: f64,
+}
+
+impl OrdinaryVisit {
+    fn reweighed(self, ratio: f64, times: f64, baseline: f64) -> Self {
+        Self { visit: self.visit.reweighed(ratio, times), term: baseline + ratio * (self.term - baseline) }
+    }
 }
 
 /// G_t = R_{t+1} + γ G_{t+1}.
@@ -58,6 +71,10 @@ impl Recursion for Return {
     fn back(&mut self, step: Step, _: usize, _: Inputs) -> f64 {
         self.value = (self.gamma * step.next.goes_on()).mul_add(self.value, step.reward);
         self.value
+    }
+
+    fn reweighed(&self, _: f64, _: f64, _: f64) -> f64 {
+        unreachable!("weighted visits use a weighted recursion");
     }
 }
 
@@ -85,6 +102,10 @@ impl Recursion for PerTrajectory {
         // This is `later * ratio`, with one operation rather than two between each weight and the next.
         self.weight = Wide::new(mantissa.mul_add(goes_on * ratio, (1.0 - goes_on) * ratio), scale * goes_on);
         Visit::new(if self.action_given { later } else { self.weight }, self.returns.back(step, i, inputs))
+    }
+
+    fn reweighed(&self, term: Visit, ratio: f64, times: f64) -> Visit {
+        term.reweighed(ratio, times)
     }
 }
 
@@ -115,6 +136,10 @@ impl Recursion for DiscountAware {
         self.weight = later * inputs.ratio[i];
         Visit::new(if self.action_given { later } else { self.weight }, self.value)
     }
+
+    fn reweighed(&self, term: Visit, ratio: f64, times: f64) -> Visit {
+        term.reweighed(ratio, times)
+    }
 }
 
 /// The ordinary form of a weighted recursion: the value D_t (G_t − c) + c, for a baseline c.
@@ -131,6 +156,10 @@ impl<R: Recursion<Term = Visit>> Recursion for Ordinary<R> {
     fn back(&mut self, step: Step, i: usize, inputs: Inputs) -> OrdinaryVisit {
         let visit = self.weighted.back(step, i, inputs);
         OrdinaryVisit { visit, term: (visit.weight * (visit.value - self.baseline)).to_f64() + self.baseline }
+    }
+
+    fn reweighed(&self, term: OrdinaryVisit, ratio: f64, times: f64) -> OrdinaryVisit {
+        term.reweighed(ratio, times, self.baseline)
     }
 }
 
@@ -160,5 +189,9 @@ impl Recursion for PerDecision {
         self.value = (after_action + (-inputs.q[i]).into()) * inputs.ratio[i] + inputs.v[i].into();
         let value = if self.weighted.action_given { after_action } else { self.value };
         OrdinaryVisit { visit, term: (value + visit.weight * -self.baseline).to_f64() + self.baseline }
+    }
+
+    fn reweighed(&self, term: OrdinaryVisit, ratio: f64, times: f64) -> OrdinaryVisit {
+        term.reweighed(ratio, times, self.baseline)
     }
 }

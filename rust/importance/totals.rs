@@ -63,7 +63,7 @@ pub struct StepTotals {
     pub(super) running: Vec<Sums>,
     /// Over those whose last step is t.
     pub(super) ended: Vec<Sums>,
-    /// The largest weight that any ratio was applied to.
+    /// The largest weight that the ratio of any step but the first was applied to.
     pub heaviest: f64,
 }
 

@@ -11,13 +11,29 @@ pub enum LowerBound {
 }
 
 impl LowerBound {
-    pub fn lower(self, x: &[f64]) -> f64 {
-        let (n, mean) = (x.len() as f64, sum(x, |x| x) / x.len() as f64);
+    /// For the numbers `shift` + `scale` x.
+    pub fn lower(self, x: &[f64], scale: f64, shift: f64) -> f64 {
+        let (n, mean) = (x.len() as f64, shift + scale * (sum(x, |x| x) / x.len() as f64));
+        let relative = Relative { x, scale: scale / mean, shift: shift / mean };
         match self {
-            _ if !(mean > 0.0 && mean.is_finite()) => 0.0,
-            Self::Likelihood { chi_squared } => mean * likelihood_share(x, mean, chi_squared / (2.0 * n)),
-            Self::Betting { error } => mean * betting_share(x, mean, error),
+            _ if !(mean > 0.0 && mean.is_finite() && relative.scale.is_finite()) => 0.0,
+            Self::Likelihood { chi_squared } => mean * likelihood_share(relative, chi_squared / (2.0 * n)),
+            Self::Betting { error } => mean * betting_share(relative, error),
         }
+    }
+}
+
+/// The numbers over their mean, as `shift` + `scale` x.
+#[derive(Clone, Copy)]
+struct Relative<'a> {
+    x: &'a [f64],
+    scale: f64,
+    shift: f64,
+}
+
+impl Relative<'_> {
+    fn wealth(self, kept: f64, stake: f64) -> (f64, f64) {
+        wealth(self.x, kept + stake * self.shift, stake * self.scale)
     }
 }
 
@@ -26,13 +42,13 @@ impl LowerBound {
 /// By duality it is the largest 1 + (exp(mean ln y − budget) − 1) / u over stakes u in (0, 1], where
 /// y = 1 − u + u x / mean. Every stake gives a valid bound, and the best is where
 /// mean ln y + ln mean 1/y = budget. The left side grows about as u², so a secant in logarithms finds it.
-fn likelihood_share(x: &[f64], mean: f64, budget: f64) -> f64 {
-    let n = x.len() as f64;
-    let variance = sum(x, |x| (x / mean - 1.0).powi(2)) / n;
+fn likelihood_share(numbers: Relative, budget: f64) -> f64 {
+    let n = numbers.x.len() as f64;
+    let variance = sum(numbers.x, |x| (numbers.shift - 1.0 + numbers.scale * x).powi(2)) / n;
     let (mut low, mut high, mut best) = (0.0, f64::INFINITY, 0.0f64);
     let (mut stake, mut previous) = ((2.0 * budget / variance).sqrt().min(1.0), None);
     for _ in 0..60 {
-        let (logs, inverses) = wealth(x, 1.0 - stake, stake / mean);
+        let (logs, inverses) = numbers.wealth(1.0 - stake, stake);
         best = best.max(1.0 + (logs / n - budget).exp_m1() / stake);
         let excess = if inverses.is_finite() {
             ((logs / n + (inverses / n).ln()).max(1e-300) / budget).ln()
@@ -54,11 +70,11 @@ fn likelihood_share(x: &[f64], mean: f64, budget: f64) -> f64 {
 
 /// The betting bound over the mean: the largest m against which a fixed mixture of constant stakes
 /// multiplies its money by 1 / `error`. No stake depends on the data or their order.
-fn betting_share(x: &[f64], mean: f64, error: f64) -> f64 {
+fn betting_share(numbers: Relative, error: f64) -> f64 {
     const STAKES: usize = 16;
     let stakes = (0..STAKES as i32).map(|i| if i < 2 { 0.95 - 0.2 * f64::from(i) } else { 0.5f64.powi(i - 1) });
     let wins = |share: f64| {
-        let money = stakes.clone().map(|stake| wealth(x, 1.0 - stake, stake / (share * mean)).0.exp());
+        let money = stakes.clone().map(|stake| numbers.wealth(1.0 - stake, stake / share).0.exp());
         money.sum::<f64>() * error >= STAKES as f64
     };
     (1..=24).fold(0.0, |share, digit| if wins(share + 0.5f64.powi(digit)) { share + 0.5f64.powi(digit) } else { share })
@@ -119,13 +135,13 @@ mod tests {
         let x: Vec<f64> = (0..1000).map(|_| draws.normal().exp()).collect();
         same_at_every_level(|| {
             [LowerBound::Likelihood { chi_squared: 3.84 }, LowerBound::Betting { error: 0.025 }]
-                .map(|bound| bound.lower(&x))
+                .map(|bound| bound.lower(&x, 1.0, 0.0))
         });
     }
 
     #[test]
     fn equal_numbers_leave_room_for_unseen_zeros() {
-        let bound = LowerBound::Likelihood { chi_squared: 4.0 }.lower(&[3.0; 50]);
+        let bound = LowerBound::Likelihood { chi_squared: 4.0 }.lower(&[1.0; 50], 2.0, 1.0);
         assert!((bound - 3.0 * (-4.0f64 / 100.0).exp()).abs() < 1e-12);
     }
 }

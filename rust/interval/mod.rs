@@ -3,9 +3,7 @@
 mod bootstrap;
 mod lower_bound;
 mod spread;
-mod value;
 
 pub use bootstrap::{Records, resampled_sums};
 pub use lower_bound::LowerBound;
 pub use spread::{Spread, spread};
-pub use value::Evidence;

@@ -2,6 +2,7 @@
 
 use super::lower_bound::sum;
 use crate::accumulate::error_if_spread;
+use crate::simd::vectorised;
 
 pub struct Spread {
     /// NaN where there is no spread.
@@ -9,6 +10,9 @@ pub struct Spread {
     /// (Σ|z|)² / 4Σz², which is k where k episodes stand apart from many equal ones. One heavy episode
     /// among many that vary barely lowers it.
     pub support: f64,
+    /// The extremes of the influences, and of 0.
+    pub least: f64,
+    pub most: f64,
     /// The episodes of the greatest influence, greatest first.
     pub influential: Vec<usize>,
 }
@@ -34,9 +38,28 @@ pub fn spread(influences: &[f64], unit: f64, value: f64, listed: usize) -> Sprea
     let (sizes, squares) = (sum(influences, size), sum(influences, |influence| size(influence).powi(2)));
     let n = influences.len() as f64;
     let error = unit * (greatest * squares.sqrt()) * (n / (n - 1.0)).sqrt();
+    let (lowest, highest) = extremes(influences);
     Spread {
+        least: unit * lowest,
+        most: unit * highest,
         standard_error: error_if_spread(error, n, value),
         support: sizes * sizes / (4.0 * squares),
         influential: most,
     }
+}
+
+fn extremes(x: &[f64]) -> (f64, f64) {
+    let widened = |(least, most), x: f64| (if x < least { x } else { least }, if x > most { x } else { most });
+    let (rows, rest) = x.as_chunks::<16>();
+    let (least, most) = vectorised(
+        #[inline(always)]
+        || {
+            let (mut least, mut most) = ([0.0; 16], [0.0; 16]);
+            for row in rows {
+                (0..16).for_each(|i| (least[i], most[i]) = widened((least[i], most[i]), row[i]));
+            }
+            (least, most)
+        },
+    );
+    least.iter().chain(&most).chain(rest).copied().fold((0.0, 0.0), widened)
 }

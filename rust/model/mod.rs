@@ -9,6 +9,7 @@ mod graph;
 mod outcomes;
 mod policy;
 mod start;
+mod timed;
 mod variance;
 
 pub use alias::{Alias, AliasView, Span};
@@ -19,6 +20,7 @@ pub use graph::reachable;
 pub use outcomes::{Model, Next, Outcome, Transition};
 pub use policy::Policy;
 pub use start::Start;
+pub use timed::TimedChain;
 pub use variance::{Returns, reward_span};
 
 /// The most pairs that a table may have, and the most outcomes that a model may have.

@@ -12,7 +12,7 @@ from mcrs.environments.environment import Environment
 from mcrs.environments.mdp import MDP
 from mcrs.environments.rollout import record_all
 from mcrs.logs.log import Log
-from mcrs.models.tabular import Tallies
+from mcrs.models.tallies import Tallies
 from mcrs.policy import Policy
 
 SURVEY_EPISODES = 1000  # at most, to see where a simulator's actions lead

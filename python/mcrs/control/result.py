@@ -26,7 +26,7 @@ from mcrs.environments.environment import Environment, as_environment
 from mcrs.environments.mdp import MDP
 from mcrs.evaluation.prediction import action_values
 from mcrs.logs.partitions import Partitions
-from mcrs.models.tabular import Tallies
+from mcrs.models.tallies import Tallies
 from mcrs.policy import Policy, choice_columns
 from mcrs.results.values import Values
 
@@ -301,7 +301,7 @@ def learn_from_log(
     def result(settled: bool) -> Control:
         actions = state.greedy.astype(np.int64)
         if spec.gamma == 1:
-            actions = ending(Tallies.merge(map(Tallies.count, parts)).as_model(), state, actions)
+            actions = ending(Tallies.merge([Tallies.count(it) for it in parts]).as_model(), state, actions)
         unseen, totals = ~np.any(counts, axis=1), counts.sum(axis=0)
         commonest = np.where(choices(space.allowed, space.shape), totals, -1).argmax(axis=1)
         fallback = Fallback(unseen, 1.0 * (np.arange(len(totals)) == totals.argmax()))

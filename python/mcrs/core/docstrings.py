@@ -26,7 +26,7 @@ exploring_starts : bool
 time_limit : int or None, optional
     Ask for the return within this many steps; `None` lifts the limit. The default is the environment's own
     or, on a log, the one length at which episodes were cut. A log with episodes longer than a cut one is
-    refused, unless this is a length that all the cut ones reach, or `tail` finishes them.
+    refused, unless this is a length that all the cut ones reach, or `censoring` or `tail` deals with them.
 max_steps : int or None, optional
     A guard, not a cut: an episode that passes it raises `NonTerminatingError`. By default 10,000,000 on an
     `MDP` and 1,000,000 on a simulator, or the time limit if that is more. `None` is the most, 10⁹.
@@ -68,13 +68,18 @@ tail : Values, array_like, dict or float, optional
     State values under the same `gamma`, with which to finish episodes that were cut or that `lookahead`
     ends. It cannot go with a number for `time_limit`. `tail=0` counts nothing after a cut, which changes
     the question. Unless it is a number, a log with cut episodes needs its `next_state` column.
+censoring : str, optional
+    On a log, makes up for episodes that were cut along the way, by weighting those that stayed. "state"
+    estimates the chance of a cut in each state: the one that a step is in or, if the log has `next_state`
+    and that fits better, the one that it leads to. Any other name is an `extra` column with the probability
+    of staying under observation after each step. Cuts at the time limit are not censoring.
 interval : {"auto", "likelihood", "t", "bootstrap", "betting"} or None
     The kind of confidence interval, or `None` for none.
 
     - "auto": "t" for on-policy simulation, unless by "dr", "wdr", "model", "mis" or "magic"; otherwise
       "likelihood".
-    - "likelihood": empirical-likelihood bounds on the policy's value, the same for every estimator. They
-      widen where the episodes lack what the target would do.
+    - "likelihood": empirical-likelihood bounds on the policy's value. They widen where the episodes lack
+      what the target would do. Where the ratios have a bound, a good value model narrows them.
     - "t": the estimate ± Student's t standard errors.
     - "bootstrap": percentiles over resamples of whole episodes.
     - "betting": bounds from test martingales, the same for every estimator. It needs `return_range`.
@@ -87,7 +92,7 @@ return_range : (float, float), optional
     assumes that no return lies far outside those seen, and may have to be unbounded.
 max_ratio : float, optional
     Off-policy, a bound that you know on the ratio π/b of any action, logged or not. It can tighten the
-    likelihood bounds, and clips nothing: a larger ratio is an error.
+    likelihood bounds where the log shows no bound, and clips nothing: a larger ratio is an error.
 rng : int or numpy.random.Generator, optional
     Anything that `numpy.random.default_rng` takes. One seed gives the same result on any number of threads
     or workers.
@@ -118,9 +123,9 @@ table.estimator : str
     - "dr": doubly robust, which is "pdis" with the value model `q` as a control variate.
 table.tail : Values, array_like, dict or float, optional
     State values under the same `gamma`, with which to finish episodes that were cut or that `lookahead`
-    ends. Without it, an episode that a log or the simulator itself cut is an error. `tail=0` counts nothing
-    after a cut, which changes the question. Unless it is a number, a log with cut episodes needs its
-    `next_state` column.
+    ends. Without it or `censoring`, an episode that a log or the simulator itself cut is an error. `tail=0`
+    counts nothing after a cut, which changes the question. Unless it is a number, a log with cut episodes
+    needs its `next_state` column.
 environment.policy : policy-like
     A `Policy`, an (S, A) array, an (S,) array of actions, a dict by state or a function of the state.
 environment.time_limit : int or None, optional

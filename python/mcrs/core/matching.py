@@ -8,7 +8,7 @@ import numpy as np
 from mcrs.core.arguments import first_true, floats, integers, is_several, table_size
 from mcrs.core.labels import Labels, Names, as_labels, find, is_blank, locate, places, plain, rearranged, sample, union
 from mcrs.core.policy_table import PolicyTable
-from mcrs.core.reading import SeriesRule, read_policy, read_probabilities
+from mcrs.core.reading import HasTable, SeriesRule, read_policy, read_probabilities
 from mcrs.core.space import Space
 from mcrs.core.table import Choices, Table
 from mcrs.core.types import Floats
@@ -57,9 +57,22 @@ def labels_of(policy: PolicyTable, space: Space, name: str) -> Sequence[Labels]:
     return policy.as_table().labels_in(name, space)
 
 
+def is_stateless(policy: object) -> bool:
+    table = policy.table if isinstance(policy, HasTable) else policy
+    return isinstance(table, PolicyTable) and table.is_stateless
+
+
 def side_by_side(first: PolicyTable, other: object, name: str) -> tuple[PolicyTable, PolicyTable]:
     """Two policies under the same labels."""
-    second = tabulated(other, first.space._replace(find_live=lambda: first.defined), name)
+    second, is_broadcast = read_policy(other, name), first.is_stateless or is_stateless(other)
+    if first.is_stateless:
+        if not isinstance(second, PolicyTable):
+            raise TypeError(f"this policy has no states to apply {name} to, so {name} must be a Policy")
+        first = first if second.is_stateless else first.in_states(second.space.states)
+    else:
+        second = tabulated(second, first.space._replace(find_live=lambda: first.defined), name)
+    if is_broadcast:  # its one action is a label, so the columns of a bare table are too
+        first, second = (it._replace(is_bare=False) for it in (first, second))
     if first.is_bare or second.is_bare:
         if first.space.shape != second.space.shape:
             raise ValueError(f"{name} has the shape {second.space.shape}, not {first.space.shape}")
@@ -72,7 +85,7 @@ def tabulated(given: object, space: Space, name: str = "policy") -> PolicyTable:
     """A policy as a table, under its own labels. On a log it may take actions that the log lacks."""
     policy = read_policy(given, name)
     if isinstance(policy, PolicyTable):
-        return policy
+        return policy.in_states(space.states) if policy.is_stateless else policy
     if isinstance(policy, list):
         policy = dict(zip(space.bare_labels(name, (len(policy),))[0], policy, strict=True))
     if isinstance(policy, SeriesRule):

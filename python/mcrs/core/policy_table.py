@@ -46,6 +46,8 @@ class PolicyTable(HasOrigin, Record):
     has_bare_actions: bool = False
     is_bare: bool = False
     """Whether it was given with no labels at all."""
+    is_stateless: bool = False
+    """Whether it has one row, which holds in any state."""
 
     @staticmethod
     def over(space: Space, rows: ArrayLike, origin: Origin = GIVEN, fallback: Fallback | None = None) -> PolicyTable:
@@ -70,6 +72,20 @@ class PolicyTable(HasOrigin, Record):
     def choosing(space: Space, actions: Array, origin: Origin = GIVEN, fallback: Fallback | None = None) -> PolicyTable:
         """The deterministic policy with these action indices."""
         return PolicyTable.over(space, np.arange(len(space.actions)) == actions[:, None], origin, fallback)
+
+    @staticmethod
+    def frequencies(space: Space, counts: Array) -> PolicyTable:
+        """The estimate of a log's own policy, from the `counts` of its pairs."""
+        visits = counts.sum(axis=1, keepdims=True)
+        fallback = Fallback(visits[:, 0] == 0, counts.sum(axis=0) / counts.sum())
+        return PolicyTable.over(space, counts / np.where(visits > 0, visits, 1), Origin(is_estimated=True), fallback)
+
+    def in_states(self, states: Labels) -> PolicyTable:
+        """A stateless policy, with its row in each of these."""
+        table_size(len(states), len(self.space.actions))
+        policy = PolicyTable.over(Space(states, self.space.actions), self.as_given.repeat(len(states), 0), self.origin)
+        share = None if self.uniform_share is None else self.uniform_share.repeat(len(states))
+        return policy._replace(uniform_share=share)
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -124,7 +140,8 @@ class PolicyTable(HasOrigin, Record):
         space = other.space if self.is_bare else self.space
         policy = PolicyTable.over(space, table, self.origin | other.origin, fallback)
         has_bare_actions = self.has_bare_actions and other.has_bare_actions
-        return policy._replace(is_bare=self.is_bare and other.is_bare, has_bare_actions=has_bare_actions)
+        is_bare, is_stateless = self.is_bare and other.is_bare, self.is_stateless and other.is_stateless
+        return policy._replace(is_bare=is_bare, has_bare_actions=has_bare_actions, is_stateless=is_stateless)
 
     def under(self, states: Labels, actions: Labels) -> PolicyTable:
         """This policy with its rows and columns under other labels."""
@@ -159,7 +176,7 @@ class PolicyTable(HasOrigin, Record):
         allowed = None if self.space.allowed is None else rearranged(self.space.allowed, own, wanted, False)
         space = Space(wanted[0], wanted[1], allowed, self.space.layout if wanted[0] == self.space.states else None)
         policy = PolicyTable.over(space, table, self.origin, fallback)
-        return policy if completed_for else policy._replace(uniform_share=share)
+        return policy if completed_for else policy._replace(uniform_share=share, is_stateless=self.is_stateless)
 
 
 def choices(allowed: Flags | None, shape: tuple[int, ...]) -> Flags:

@@ -48,6 +48,33 @@ class LogSpec(NamedTuple):
     truncated: Flags
     last_state: Codes
     n_actions: int
+    weights: Floats | None
+
+
+class ClusteredSpec(Record):
+    """A log whose clusters each lie together."""
+
+    log: LogSpec
+    clusters: Ints
+    """The first episode of each, and then the number of episodes."""
+
+
+class FoldedSpec(Record):
+    log: LogSpec
+    moves: NDArray[np.uint32]
+    """Each row's move, among `n_moves`."""
+    n_moves: int
+    folds: NDArray[np.uint8]
+    """Of each episode."""
+
+
+class ChainSpec(Record):
+    """A sparse matrix of discounted probabilities, by rows."""
+
+    offsets: Codes
+    next_states: Codes
+    probabilities: Floats
+    steps: int
 
 
 class Lookup(NamedTuple):
@@ -64,6 +91,8 @@ class Ratios(NamedTuple):
     behavior: StepColumn | None = None
     """`None` where `target` is the finished ratio."""
     clip: float = np.inf
+    staying: Floats | None = None
+    """Under censoring, each row's ratio for staying under observation. It is never clipped."""
 
 
 class ValueModel(Record):
@@ -93,6 +122,8 @@ class PredictionSpec(NamedTuple):
     tail: StepColumn
     lookahead: int | None
     window: int | None
+    sampling_weights: Floats | None = None
+    """Of each row."""
 
 
 class LearningSpec(Record):
@@ -124,25 +155,6 @@ class ReturnsSpec(NamedTuple):
     gamma: float
     limit: int | None
     by_pair: bool
-
-
-class EvidenceSpec(Record):
-    weights: Floats
-    returns: Floats
-    least: float
-    most: float
-    weight_bound: float
-
-
-class Sensitivities(Record):
-    """How a fitted model's value moves with one more reward of a pair, one more known outcome, and one more move."""
-
-    mean_reward: Floats
-    by_reward: Floats
-    by_outcome: Floats
-    move_pairs: Codes
-    move_states: Codes
-    by_move: Floats
 
 
 class Records(Record):
@@ -213,4 +225,7 @@ class Spread(Record):
     """NaN where there is no spread."""
     support: float
     """About how many episodes it rests on."""
+    least: float
+    most: float
+    """The extremes of the influences."""
     influential: list[int]

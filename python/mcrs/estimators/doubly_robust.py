@@ -6,37 +6,40 @@ from typing import Self
 from mcrs.core.arguments import MAX_STEPS
 from mcrs.core.types import Floats
 from mcrs.engine.records import Recursion, ValueModel
-from mcrs.estimators.estimator import Estimator, PointEstimate, mean_of
+from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.point import Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Pass, Round, Sample
 from mcrs.estimators.support import value_model_reasons
 from mcrs.estimators.terms import EpisodeTerms, Influence
-from mcrs.models.tabular import TabularModel, Tallies
+from mcrs.models.tabular import TabularModel
+from mcrs.models.tallies import Tallies
 from mcrs.models.value_models import cross_fitted, given_on_log
+
+ENOUGH_RESIDUALS = 100
 
 
 class Folds(Pass):
-    """The tallies of every other episode, and of the rest."""
+    """The units of a log go into the folds in turn."""
 
-    round, needs_common_labels = Round.FIT, True
-    even: Tallies
-    odd: Tallies
+    round, needs_common_labels, count = Round.FIT, True, 2
+    tallies: Tallies
 
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(*(Tallies.count(part.log, (half + part.first_episode) % 2, 2) for half in (0, 1)))
+        return cls(Tallies.count(part.log, part.moves, part.units % cls.count, cls.count))
 
     @classmethod
     def merge(cls, states: Sequence[Self]) -> Self:
-        return cls(Tallies.merge(it.even for it in states), Tallies.merge(it.odd for it in states))
+        return cls(Tallies.merge([it.tallies for it in states]))
 
 
 def fit_value_model(sample: Sample) -> Callable[[Part], ValueModel]:
     """q and v for the steps of any part: the user's, or else cross-fitted to the `Folds`."""
     if (q := sample.query.q) is not None:
         return lambda part: given_on_log(part.weighted, q, part.sample.query.v)
-    folds, gamma = sample[Folds], sample.estimand.gamma
-    halves = [TabularModel(it, sample.target, gamma, sample.horizon.cut_at) for it in (folds.even, folds.odd)]
-    return lambda part: cross_fitted(part.weighted, halves, part.first_episode)
+    tallies, gamma, horizon = sample[Folds].tallies, sample.estimand.gamma, sample.horizon.clock(sample.estimand)
+    models = [TabularModel(tallies.pooled(without=it), sample.target, gamma, horizon) for it in range(Folds.count)]
+    return lambda part: cross_fitted(part.weighted, models, part.units)
 
 
 class ResidualInfluence(Influence):
@@ -47,18 +50,32 @@ class ResidualInfluence(Influence):
 
 def partly_weighted(terms: EpisodeTerms, steps: int, influence: Floats) -> PointEstimate:
     """Normalised residuals for the first `steps`, which have that `influence`, and the value model from there on."""
-    first = mean_of(terms.first_values)
+    first = mean_of(terms.design.weighted(terms.first_values), terms.design)
     return PointEstimate(first.value + float(terms.by_step.residual[:steps].sum()), first.influence + influence)
 
 
 class DoublyRobust(Estimator):
     """mean [v(S₀) + Σ γᵗ W_t δ_t] (Jiang and Li, 2016)."""
 
-    needs_value_model = takes_q = True
+    needs_value_model = takes_q = explains_returns = True
     recursion: Recursion | None = "per decision"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return mean_of(sample[EpisodeTerms].first_values + sample[EpisodeTerms].corrections)
+        terms = sample[EpisodeTerms]
+        return mean_of(terms.design.weighted(terms.first_values) + terms.corrections, terms.design)
+
+    def bounded_by(self, sample: Sample) -> Estimator | None:
+        return None if sample.has_taught(sample.query.q) else self
+
+    def exposure(self, sample: Sample) -> Exposure:
+        """Without a declared range, the residuals seen stand for the others, as the returns seen would."""
+        exposure, terms = super().exposure(sample), sample[EpisodeTerms]
+        if sample.estimand.return_range is not None:
+            return exposure
+        # The model need not be good for actions that the target never takes.
+        residuals = terms.residuals[terms.mantissas > 0]
+        residuals = residuals if len(residuals) >= ENOUGH_RESIDUALS else terms.residuals
+        return exposure._replace(below=-float(residuals.min(initial=0)), above=float(residuals.max(initial=0)))
 
     def reasons(self, sample: Sample, point: PointEstimate) -> list[str]:
         return value_model_reasons(sample)
@@ -72,3 +89,6 @@ class WeightedDoublyRobust(DoublyRobust):
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return partly_weighted(sample[EpisodeTerms], MAX_STEPS, sample[ResidualInfluence].values)
+
+
+WDR = WeightedDoublyRobust()

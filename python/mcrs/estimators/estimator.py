@@ -1,43 +1,16 @@
-"""What an estimator is, and the means that most are made of."""
+"""What an estimator is."""
+
+from __future__ import annotations
 
 import abc
-import math
-from functools import cached_property
 
-import numpy as np
-
-from mcrs import _native
-from mcrs.core.record import Record
-from mcrs.core.types import Floats
-from mcrs.engine.records import Recursion, Signal, Spread
+from mcrs.engine.records import Recursion, Signal
+from mcrs.estimators.evidence import basis_of_weights, evidence
+from mcrs.estimators.point import Exposure, PointEstimate
 from mcrs.estimators.sample import Pass, Sample, once
-from mcrs.estimators.terms import unclipped_terms
-from mcrs.estimators.weights import EpisodeWeights, Evidence
+from mcrs.estimators.terms import EpisodeTerms
 from mcrs.results.estimate import Diagnostics
-from mcrs.results.verdict import check_range
-
-INFLUENTIAL = 5  # episodes that are listed
-
-
-class PointEstimate(Record):
-    """A value, and each episode's influence on it: the variance is about the sum of their squares."""
-
-    value: float
-    deviations: Floats
-    unit: float = 1.0
-    """What turns the deviations into influences."""
-    weights: Floats | None = None
-    """For a weighted mean, whose bootstrap must divide by each resample's own total."""
-    resamples: Floats | None = None
-    """The values in a bootstrap's resamples."""
-
-    @property
-    def influence(self) -> Floats:
-        return self.deviations * self.unit
-
-    @cached_property
-    def spread(self) -> Spread:
-        return Spread(**_native.spread(self.deviations, self.unit, self.value, INFLUENTIAL))
+from mcrs.results.verdict import Basis
 
 
 class Estimator(abc.ABC):
@@ -46,6 +19,10 @@ class Estimator(abc.ABC):
     passes: tuple[type[Pass], ...] = ()
     """Beside `EpisodeTerms` and `Support`, which every sample has."""
     needs_value_model = takes_q = takes_baseline = False
+    needs_markov = False
+    """Whether choosing it is to say `markov=True`."""
+    explains_returns = False
+    """Whether by a model, so that an extreme return need not be influential."""
     assumptions: tuple[str, ...] = ()
     is_plain_mean = False
     """Whether it is the mean return when every ratio is 1, so that a simulation need keep no episodes."""
@@ -57,8 +34,25 @@ class Estimator(abc.ABC):
     @abc.abstractmethod
     def estimate(self, sample: Sample) -> PointEstimate: ...
 
+    def bounded_by(self, sample: Sample) -> Estimator | None:
+        """An estimator whose influences may narrow the default interval. It must have no bias, given what the call
+        assumes. With `None` that interval rests on the weighted returns alone."""
+        return None
+
+    def exposure(self, sample: Sample) -> Exposure:
+        """For one that others are `bounded_by`."""
+        return evidence(sample).exposure(basis_of_weights(sample).mean_of_returns)
+
+    def basis(self, sample: Sample) -> Basis:
+        """What it rests on, apart from its own value and spread."""
+        return basis_of_weights(sample)
+
     def reasons(self, sample: Sample, point: PointEstimate) -> list[str]:
         """Its own reasons not to rely on `point`."""
+        return []
+
+    def remarks(self, sample: Sample, point: PointEstimate) -> list[str]:
+        """What would narrow its interval."""
         return []
 
     def diagnosed(self, sample: Sample, common: Diagnostics) -> Diagnostics:
@@ -66,33 +60,7 @@ class Estimator(abc.ABC):
         return common
 
 
-def mean_of(terms: Floats) -> PointEstimate:
-    with np.errstate(invalid="ignore", over="ignore"):
-        value = float(terms.mean())
-        return PointEstimate(value, terms - value, 1 / len(terms))
-
-
-def weighted_mean_of(weights: EpisodeWeights, values: Floats) -> PointEstimate:
-    if weights.total == 0:
-        return PointEstimate(math.nan, np.zeros(len(values)), 1.0, weights.relative)
-    # Measuring from one of the values keeps equal values exactly equal.
-    shift = values[weights.relative.argmax()]
-    influence = values - shift
-    excess = np.einsum("i,i", weights.relative, influence) / weights.total
-    influence -= excess
-    influence *= weights.relative
-    return PointEstimate(float(shift + excess), influence, 1 / weights.total, weights.relative)
-
-
 @once
-def evidence(sample: Sample) -> Evidence:
-    terms = unclipped_terms(sample)
-    seen = Evidence(terms.weights, terms.returns, sample.estimand.return_range)
-    check_range(seen.return_range, *seen.seen_range)
-    return seen
-
-
-@once
-def mean_return(sample: Sample) -> PointEstimate:
-    """Under the whole, unclipped weights."""
-    return weighted_mean_of(evidence(sample).weights, evidence(sample).returns)
+def point_of(sample: Sample, estimator: Estimator) -> PointEstimate:
+    point, design = estimator.estimate(sample), sample[EpisodeTerms].design
+    return point if point.design is design else point._replace(design=design)

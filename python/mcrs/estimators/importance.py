@@ -5,10 +5,12 @@ from typing import Self
 from mcrs import _native
 from mcrs.core.arguments import MAX_STEPS
 from mcrs.core.types import Floats
-from mcrs.estimators.estimator import Estimator, PointEstimate, mean_of, mean_return, weighted_mean_of
+from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.evidence import evidence
+from mcrs.estimators.point import Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Sample
 from mcrs.estimators.terms import ByEpisode, EpisodeTerms, Influence
-from mcrs.estimators.weights import EpisodeWeights
+from mcrs.estimators.weights import EpisodeWeights, weighted_mean_of
 
 
 class DiscountAwareTerms(ByEpisode):
@@ -34,18 +36,30 @@ class RewardInfluence(Influence):
         return cls(sample[EpisodeTerms].totals.influence(part.spec, "reward", MAX_STEPS))
 
 
-def _ordinary(weights: EpisodeWeights, returns: Floats, baseline: float | None) -> PointEstimate:
-    return mean_of(weights.times(returns - baseline) + baseline if baseline else weights.times(returns))
-
-
-class Ordinary(Estimator):
-    """b + mean W (G − b)."""
+class Unnormalised(Estimator):
+    """A plain mean of weighted terms, which puts missing weight at the baseline."""
 
     takes_baseline = is_plain_mean = True
+
+    def bounded_by(self, sample: Sample) -> Estimator:
+        return self
+
+    def exposure(self, sample: Sample) -> Exposure:
+        return evidence(sample).exposure(sample.query.baseline or 0.0)
+
+
+def _ordinary(weights: EpisodeWeights, returns: Floats, sample: Sample) -> PointEstimate:
+    baseline = sample.query.baseline or 0.0
+    return mean_of(weights.times(returns - baseline if baseline else returns), sample[EpisodeTerms].design, baseline)
+
+
+class Ordinary(Unnormalised):
+    """b + mean W (G − b)."""
+
     recursion = "is"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return _ordinary(sample[EpisodeTerms].weights, sample[EpisodeTerms].returns, sample.query.baseline)
+        return _ordinary(sample[EpisodeTerms].weights, sample[EpisodeTerms].returns, sample)
 
 
 class Weighted(Estimator):
@@ -55,31 +69,30 @@ class Weighted(Estimator):
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms = sample[EpisodeTerms]
-        return mean_return(sample) if sample.query.clip is None else weighted_mean_of(terms.weights, terms.returns)
+        if sample.query.clip is None:
+            return evidence(sample).mean_return
+        return weighted_mean_of(terms.weights, terms.returns, terms.design)
 
 
-class PerDecision(Estimator):
+class PerDecision(Unnormalised):
     """mean [Σ γᵗ W_t R_{t+1} + b (1 − W)] (Precup, Sutton and Singh, 2000)."""
 
-    takes_baseline = is_plain_mean = True
     recursion = "per decision"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms, baseline = sample[EpisodeTerms], sample.query.baseline
-        return mean_of(
-            terms.per_decision + baseline - terms.weights.times(baseline) if baseline else terms.per_decision
-        )
+        sums = terms.per_decision - terms.weights.times(baseline) if baseline else terms.per_decision
+        return mean_of(sums, terms.design, baseline or 0.0)
 
 
-class DiscountAware(Estimator):
+class DiscountAware(Unnormalised):
     """b + mean W̃ (G̃ − b) (Sutton and Barto, section 5.8)."""
 
     passes = (DiscountAwareTerms,)
-    takes_baseline = is_plain_mean = True
     recursion = "dais"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return _ordinary(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values, sample.query.baseline)
+        return _ordinary(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values, sample)
 
 
 class WeightedDiscountAware(Estimator):
@@ -89,7 +102,8 @@ class WeightedDiscountAware(Estimator):
     is_plain_mean, recursion = True, "wdais"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return weighted_mean_of(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values)
+        terms = sample[DiscountAwareTerms]
+        return weighted_mean_of(terms.weights, terms.values, sample[EpisodeTerms].design)
 
 
 class WeightedPerDecision(Estimator):
@@ -100,3 +114,6 @@ class WeightedPerDecision(Estimator):
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return PointEstimate(float(sample[EpisodeTerms].by_step.reward.sum()), sample[RewardInfluence].values)
+
+
+WIS = Weighted()

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from mcrs import _native
 from mcrs.core.types import Array, Floats, Ints
-from mcrs.estimators.estimator import Estimator, PointEstimate
+from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.point import PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.terms import Influence
 from mcrs.logs.log import Log
+from mcrs.models.tabular import share
 from mcrs.results.verdict import MARKOV
 
 if TYPE_CHECKING:
@@ -34,10 +37,11 @@ class NodeSums(Pass):
     def map(cls, part: Part, sample: Sample) -> Self:
         from scipy import sparse
 
-        log, ratios = part.weighted.log, part.weighted.step_ratios()
+        log, visits = part.weighted.log, _sampling_weights(part.log)
+        ratios = visits * part.weighted.step_ratios()
         moved = np.delete(np.arange(log.n_steps), log.offsets[1:] - 1)
         moves = sparse.coo_array((ratios[moved], (moved, moved + 1)), shape=(log.n_steps, log.n_steps))
-        return cls(len(log.states), _nodes(log), np.ones(log.n_steps), ratios * log.reward, moves)
+        return cls(len(log.states), _nodes(log), visits, ratios * log.reward, moves)
 
     @classmethod
     def merge(cls, states: Sequence[Self]) -> Self:
@@ -47,7 +51,7 @@ class NodeSums(Pass):
     def _summed(cls, *states: Self) -> Self:
         from scipy import sparse
 
-        nodes, places = _ranked(np.concatenate([it.nodes for it in states]))
+        nodes, places = _native.ranked(np.concatenate([it.nodes for it in states]))
         visits = np.bincount(places, np.concatenate([it.visits for it in states]))
         rewards = np.bincount(places, np.concatenate([it.rewards for it in states]))
         own_places = np.split(places, np.cumsum([len(it.nodes) for it in states[:-1]], dtype=int))
@@ -63,12 +67,8 @@ def _nodes(log: Log) -> Ints:
     return log.step * len(log.states) + log.spec.state
 
 
-def _ranked(nodes: Ints) -> tuple[Ints, Ints]:
-    """The distinct nodes, and the place of each among them."""
-    if nodes.max() > 8 * len(nodes):
-        return np.unique(nodes, return_inverse=True)
-    seen = np.bincount(nodes) > 0
-    return np.flatnonzero(seen), (np.cumsum(seen) - 1)[nodes]
+def _sampling_weights(log: Log) -> Floats:
+    return np.ones(log.n_steps) if log.weight is None else log.weight.repeat(log.lengths)
 
 
 class NodeValues(NamedTuple):
@@ -87,9 +87,11 @@ def _solved(sample: Sample) -> NodeValues:
     sums, size = sample[NodeSums], len(sample[NodeSums].nodes)
     starts = np.where(sums.nodes < sums.n_states, sums.visits, 0)
     # Nodes are sorted by step, so the system is triangular.
-    system = (sparse.eye_array(size) - sparse.diags_array(sample.estimand.gamma / sums.visits) @ sums.moves).tocsr()
+    system = (
+        sparse.eye_array(size) - sparse.diags_array(share(sample.estimand.gamma, sums.visits)) @ sums.moves
+    ).tocsr()
     system.indices, system.indptr = system.indices.astype(np.int32), system.indptr.astype(np.int32)  # for SuperLU
-    values = linalg.spsolve_triangular(system, sums.rewards / sums.visits, lower=False, unit_diagonal=True)
+    values = linalg.spsolve_triangular(system, share(sums.rewards, sums.visits), lower=False, unit_diagonal=True)
     reach = linalg.spsolve_triangular(system.T, starts / starts.sum(), lower=True, unit_diagonal=True)
     return NodeValues(float(starts @ values / starts.sum()), values, reach, float(starts.sum()))
 
@@ -100,12 +102,13 @@ class NodeInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
         log, sums, (estimate, values, reach, episodes) = part.weighted.log, sample[NodeSums], _solved(sample)
-        here = _ranked(np.concatenate([sums.nodes, _nodes(log)]))[1][len(sums.nodes) :]
+        here = _native.ranked(np.concatenate([sums.nodes, _nodes(log)]))[1][len(sums.nodes) :]
         onward = np.roll(values[here], -1)
         onward[log.offsets[1:] - 1] = 0
         returns = part.weighted.step_ratios() * (log.reward + sample.estimand.gamma * onward)
-        terms, firsts = (reach / sums.visits)[here] * (returns - values[here]), log.offsets[:-1]
-        return cls(np.add.reduceat(terms, firsts) + (values[here[firsts]] - estimate) / episodes)
+        terms, firsts = share(reach, sums.visits)[here] * (returns - values[here]), log.offsets[:-1]
+        influence = np.add.reduceat(terms, firsts) + (values[here[firsts]] - estimate) / episodes
+        return cls(influence if log.weight is None else log.weight * influence)
 
 
 class Marginalised(Estimator):

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from mcrs.estimators.doubly_robust import Folds, ResidualInfluence, WeightedDoublyRobust, partly_weighted
-from mcrs.estimators.estimator import Estimator, PointEstimate
+from mcrs import _native
+from mcrs.estimators.doubly_robust import WDR, Folds, ResidualInfluence, partly_weighted
+from mcrs.estimators.estimator import Estimator, point_of
+from mcrs.estimators.point import PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.support import value_model_reasons
 from mcrs.estimators.terms import EpisodeTerms, Influence
-from mcrs.models.tabular import TabularModel, Tallies
+from mcrs.models.tabular import TabularModel, fitted_within
 from mcrs.results.estimate import Diagnostics
 from mcrs.results.verdict import MARKOV
 
@@ -22,34 +25,40 @@ MAGIC_WIDTH = 1.645  # standard errors: the 90% interval of wdr, from which each
 
 @once
 def whole_model(sample: Sample) -> TabularModel:
-    tallies = Tallies.merge([sample[Folds].even, sample[Folds].odd])
-    return TabularModel(tallies, sample.target, sample.estimand.gamma, sample.horizon.cut_at)
+    fit = partial(TabularModel, sample[Folds].tallies.pooled(), sample.target, sample.estimand.gamma)
+    return fitted_within(*sample.horizon.of_model(sample.estimand), fit)
 
 
 class ModelInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(whole_model(sample).influence(part.weighted.log))
+        log, model = part.log, whole_model(sample)
+        effects = _native.model_effects(part.moves.spec(log, model.tallies.moves), model.effects.ravel(), None)
+        first = (model.values[log.spec.state[log.offsets[:-1]]] - model.value) / model.tallies.starts.sum()
+        return cls(effects["effects"] + (first if log.weight is None else log.weight * first))
 
 
 class ModelBased(Estimator):
     """Σ_s p̂(S₀ = s) V̂(s), where V̂ is the policy's exact value in the fitted model. wdr checks it."""
 
     passes: tuple[type[Pass], ...] = Folds, ModelInfluence, ResidualInfluence
-    needs_value_model, assumptions = True, (MARKOV,)
+    needs_value_model, explains_returns, assumptions = True, True, (MARKOV,)
 
     def estimate(self, sample: Sample) -> PointEstimate:
         return PointEstimate(whole_model(sample).value, sample[ModelInfluence].values)
 
+    def bounded_by(self, sample: Sample) -> Estimator | None:
+        return WDR.bounded_by(sample)
+
     def reasons(self, sample: Sample, point: PointEstimate) -> list[str]:
-        model, wdr, reasons = whole_model(sample), WeightedDoublyRobust().estimate(sample), []
+        model, wdr, reasons = whole_model(sample), point_of(sample, WDR), []
         if model.unseen_mass >= MAX_UNSEEN_MASS:
             reasons.append(
                 f"in the fitted model, {model.unseen_mass:.1%} of episodes meet a pair that the log never shows"
             )
         if model.trapped_mass >= MAX_TRAPPED_MASS:
             reasons.append(f"in the fitted model, {model.trapped_mass:.1%} of episodes never end")
-        if not abs(point.value - wdr.value) <= 2 * np.nan_to_num(wdr.spread.standard_error) + 1e-9 * abs(point.value):
+        if not abs(point.value - wdr.value) <= 2 * np.nan_to_num(wdr.standard_error) + 1e-9 * abs(point.value):
             reasons.append(
                 f"it disagrees with wdr, {wdr.value:.4g}, which does not rest on the model: the state may hide "
                 "something"
@@ -89,7 +98,8 @@ class Magic(ModelBased):
         horizons = zip(_horizons(terms), sample[HorizonInfluence].values, strict=True)
         points = [model, *(partly_weighted(terms, steps, influence) for steps, influence in horizons)]
         values, influences = np.array([it.value for it in points]), np.array([it.influence for it in points])
-        covariance, gaps = influences @ influences.T, values - values[-1]
+        by_unit = influences if terms.clusters is None else np.array([terms.design.by_unit(it) for it in influences])
+        covariance, gaps = by_unit @ by_unit.T, values - values[-1]
         bias = (np.abs(gaps) - MAGIC_WIDTH * math.sqrt(covariance[-1, -1])).clip(0) * np.sign(gaps)
         error = covariance + np.outer(bias, bias)
         scales, axes = np.linalg.eigh(error / max(error.max(), 1e-300))
@@ -97,8 +107,9 @@ class Magic(ModelBased):
         system = np.vstack([np.sqrt(scales.clip(0))[:, None] * axes.T, np.ones(len(points))])
         blend = nnls(system, np.eye(len(points) + 1)[-1], maxiter=1000)[0]
         # Each return leans on the model, whose own error no spread over episodes shows: so none is surer than it.
-        influence = max(blend @ influences / blend.sum(), model.influence, key=lambda it: float(it @ it))
-        return PointEstimate(float(blend @ values / blend.sum()), influence)
+        blend /= blend.sum()
+        influence = blend @ influences if blend @ covariance @ blend >= covariance[0, 0] else model.influence
+        return PointEstimate(float(blend @ values), influence)
 
     def reasons(self, sample: Sample, point: PointEstimate) -> list[str]:
         return super().reasons(sample, point) + value_model_reasons(sample)

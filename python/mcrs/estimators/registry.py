@@ -5,13 +5,13 @@ from mcrs.estimators.estimator import Estimator
 
 ESTIMATORS: dict[str, Estimator] = {
     "is": importance.Ordinary(),
-    "wis": importance.Weighted(),
+    "wis": importance.WIS,
     "pdis": importance.PerDecision(),
     "dais": importance.DiscountAware(),
     "wdais": importance.WeightedDiscountAware(),
     "dr": doubly_robust.DoublyRobust(),
     "wpdis": importance.WeightedPerDecision(),
-    "wdr": doubly_robust.WeightedDoublyRobust(),
+    "wdr": doubly_robust.WDR,
     "model": model_based.ModelBased(),
     "mis": marginal.Marginalised(),
     "magic": model_based.Magic(),

@@ -5,65 +5,72 @@ import math
 import numpy as np
 
 from mcrs.core.table import Table
-from mcrs.estimators.estimator import Estimator, PointEstimate, evidence, mean_of, mean_return
-from mcrs.estimators.importance import Weighted
-from mcrs.estimators.intervals import Uncertainty, basis_of, basis_of_returns, likelihood_interval, weight_bound
+from mcrs.estimators.evidence import basis_of_weights, evidence
+from mcrs.estimators.intervals import Uncertainty
+from mcrs.estimators.likelihood import likelihood_interval, weighted_interval
+from mcrs.estimators.point import PointEstimate
+from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Sample
 from mcrs.estimators.support import Support, assumptions, doubts
 from mcrs.estimators.terms import EpisodeTerms
 from mcrs.estimators.weights import LARGEST_KEPT
 from mcrs.results.distribution import Distribution, Knots
-from mcrs.results.estimate import Diagnostics, Estimate, Interval
+from mcrs.results.estimate import Diagnostics, Estimate
 from mcrs.results.verdict import IN_RANGE, Basis, Verdict, verdict
 
 MAX_KNOTS = 200
 
 
-def point_and_interval(
-    sample: Sample, name: str, estimator: Estimator, uncertainty: Uncertainty
-) -> tuple[PointEstimate, Interval | None]:
-    point, method = estimator.estimate(sample), uncertainty.method
-    if name in sample.resamples:
-        point = point._replace(resamples=sample.resamples[name])
-    return point, None if method is None else method.interval(point, sample, uncertainty.level)
-
-
-def estimate(sample: Sample, name: str, estimator: Estimator, uncertainty: Uncertainty) -> Estimate:
-    point, interval = point_and_interval(sample, name, estimator, uncertainty)
-    reasons = []
-    if uncertainty.method is not None:
-        low, high = likelihood_interval(sample, uncertainty.level)
+def estimate(quantity: Quantity, subject: str, uncertainty: Uncertainty, own_level: float | None = None) -> Estimate:
+    """An interval that must hold together with others has its `own_level`."""
+    point, method, level = quantity.point, uncertainty.method, own_level or uncertainty.level
+    interval = None if method is None else method.interval(quantity, level)
+    is_robust = method is not None and method.allows_for_weights
+    found, remarks, assumed = Verdict(), list[str](), list[str]()
+    for sample, basis, own in zip(quantity.judged, quantity.bases, quantity.points, strict=False):
+        estimator = quantity.estimator_of(sample)
+        found = found.merge(_verdict(sample, basis, is_robust))
+        found = found.adding(*estimator.reasons(sample, own), undermine_interval=not is_robust)
+        remarks += estimator.remarks(sample, point)
+        assumed += assumptions(sample) + estimator.assumptions
+    if method is not None and interval is not None:
+        low, high = interval if uncertainty.is_automatic else likelihood_interval(quantity, level)
         if not low <= point.value <= high and not math.isnan(point.value):
-            reasons.append(f"the estimate lies outside the interval that the weights support, {low:.4g} to {high:.4g}")
-    reasons += estimator.reasons(sample, point)
-    mantissas = sample[EpisodeTerms].mantissas
-    if sample.query.clip is not None and not np.array_equal(mantissas, evidence(sample).weights.mantissas):
-        reasons.append("clip has lowered some weights, and the standard error leaves out the bias of that")
-    is_robust = uncertainty.method is not None and uncertainty.method.allows_for_weights
-    basis = basis_of_returns(sample) if point is mean_return(sample) else basis_of(point, sample)
-    found = _verdict(sample, basis, is_robust).adding(*reasons, undermine_interval=not is_robust)
-    subject = "Value of the policy that made the log" if sample.query.policy is None else "Policy value"
-    diagnostics = estimator.diagnosed(sample, _diagnostics(sample, point))
-    details = uncertainty.level, f"{subject} ({name}, gamma = {sample.estimand.gamma:g})", sample.time_limit
-    numbers = point.value, point.spread.standard_error, interval, len(mantissas), diagnostics
-    return Estimate(*numbers, found.reasons, *details, assumptions(sample) + estimator.assumptions, doubts=found.doubts)
+            outside = f"the estimate lies outside the interval that the weights support, {low:.4g} to {high:.4g}"
+            found = found.adding(outside, undermine_interval=not is_robust)
+        remarks += method.remarks(quantity, interval, level)
+    if any(map(_is_clipped, quantity.judged)):
+        clipped = "clip has lowered some weights, and the standard error leaves out the bias of that"
+        found = found.adding(clipped, undermine_interval=not is_robust)
+
+    scarcest, _ = min(zip(quantity.judged, quantity.bases, strict=True), key=lambda it: it[1].effective_sample_size)
+    sample = quantity.sample if scarcest is quantity.sample.logged else scarcest
+    return Estimate(
+        point.value,
+        point.standard_error,
+        interval,
+        len(point.deviations),
+        quantity.estimator_of(sample).diagnosed(sample, _diagnostics(sample, point)),
+        found.reasons,
+        uncertainty.level,
+        f"{subject} ({quantity.name}, gamma = {sample.estimand.gamma:g})",
+        sample.time_limit,
+        tuple(dict.fromkeys(assumed)),
+        doubts=found.doubts,
+        remarks=tuple(dict.fromkeys(remarks)),
+    )
 
 
-def improvement(sample: Sample, uncertainty: Uncertainty, candidates: int) -> Estimate:
-    """wis minus the log's mean return. Bonferroni's correction makes the intervals hold for all the `candidates`."""
-    new, old = Weighted().estimate(sample), mean_of(sample[EpisodeTerms].returns)
-    differences = np.subtract(new.deviations * (new.unit / old.unit), old.deviations, out=old.deviations)
-    gain, method = PointEstimate(new.value - old.value, differences, old.unit), uncertainty.method
-    interval = None if method is None else method.improvement(gain, sample, 1 - (1 - uncertainty.level) / candidates)
-    found = _verdict(sample, basis_of(gain, sample, paired=True))
-    description = f"Improvement on the policy that made the log (wis, gamma = {sample.estimand.gamma:g})"
-    numbers = gain.value, gain.spread.standard_error, interval, len(differences), _diagnostics(sample, gain)
-    details = uncertainty.level, description, sample.time_limit
-    return Estimate(*numbers, found.reasons, *details, assumptions(sample), doubts=found.doubts)
+def _is_clipped(sample: Sample) -> bool:
+    if sample.query.clip is None:
+        return False
+    return not np.array_equal(sample[EpisodeTerms].mantissas, evidence(sample).weights.mantissas)
 
 
 def _verdict(sample: Sample, basis: Basis, allows_for_weights: bool = True) -> Verdict:
-    found = verdict(basis._replace(pareto_k=evidence(sample).weights.pareto_k), allows_for_weights=allows_for_weights)
+    if basis.has_weights_of_episodes and not basis.has_bounded_weights:
+        basis = basis._replace(pareto_k=evidence(sample).weights.pareto_k)
+    found = verdict(basis, allows_for_weights=allows_for_weights)
     return found.adding(*doubts(sample, sample.horizon.is_finished_by_tail), undermine_interval=True)
 
 
@@ -71,8 +78,9 @@ def _diagnostics(sample: Sample, point: PointEstimate) -> Diagnostics:
     terms, weights = sample[EpisodeTerms], evidence(sample).weights
     influential = {terms.id_of(it): float(point.deviations[it] * point.unit) for it in point.spread.influential}
     largest = weights.largest[: -LARGEST_KEPT - 1 : -1] / (weights.total or 1)
-    of_weights = weights.effective_sample_size, *weights.mean, weights.pareto_k
-    return Diagnostics(*of_weights, point.spread.support, terms.by_step.effective_sample_size, influential, largest)
+    of_weights = weights.effective_sample_size, *evidence(sample).mean_weight, weights.pareto_k
+    by_step, clusters = terms.by_step.effective_sample_size, None if terms.clusters is None else len(point.by_unit)
+    return Diagnostics(*of_weights, point.spread.support, by_step, influential, largest, clusters=clusters)
 
 
 def distribution(sample: Sample, confidence_level: float) -> Distribution:
@@ -98,14 +106,16 @@ def distribution(sample: Sample, confidence_level: float) -> Distribution:
     indicators = (
         seen._replace(returns=(seen.returns <= knot).astype(float), return_range=(0.0, 1.0)) for knot in knots
     )
-    low, high = np.array([it.interval("likelihood", level, weight_bound(sample)) for it in indicators]).clip(0, 1).T
+    intervals = [weighted_interval(it.mean_return, it.exposure(it.mean_return.value), level, it) for it in indicators]
+    low, high = np.array(intervals).clip(0, 1).T
     low, high = np.maximum.accumulate(low), np.minimum.accumulate(high[::-1])[::-1].copy()
 
     # The band rests on no range of returns. So the verdict is that of the CDF where it is least sure, at a half.
     size, half = weights.effective_sample_size, 0.5 if weights.total else math.nan
-    basis = Basis(half, 0.5 / math.sqrt(size or 1), size - 1, size, room_below=0.5, room_above=0.5, is_bounded=True)
-    basis = basis._replace(mean_weight=weights.mean[0], mean_weight_error=weights.mean[1])
-    basis = sample[Support].with_gaps(basis)
+    common = basis_of_weights(sample)
+    basis = Basis(half, 0.5 / math.sqrt(size or 1), common.degrees_of_freedom, size, room_below=0.5, room_above=0.5)
+    basis = basis._replace(mean_weight=common.mean_weight, mean_weight_error=common.mean_weight_error)
+    basis = sample[Support].with_gaps(basis._replace(is_bounded=True, clusters=common.clusters))
     reasons = _verdict(sample, basis).reasons
     if basis.unsupported and not reasons:
         reasons = (f"some of the target's episodes go where the log cannot follow: {basis.gap}",)

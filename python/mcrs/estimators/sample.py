@@ -8,18 +8,22 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
+import numpy as np
+
 from mcrs.core.origin import Provenance, origin_of, share_episodes
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.record import Record
 from mcrs.core.table import Table
-from mcrs.core.types import Floats
+from mcrs.core.types import Floats, Ints
 from mcrs.engine.moments import ModelSpread
 from mcrs.engine.records import PassSpec, ValueModel
 from mcrs.logs.horizon import Estimand, Horizon
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions
+from mcrs.models.censoring import Censoring
 from mcrs.models.ratios import WeightedLog, weigh
 from mcrs.models.support import Gaps, find_gaps
+from mcrs.models.tallies import MovesOfRows
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -83,6 +87,8 @@ class Sample(Record):
     """Under the common labels, if there are any."""
     value_model_of: Callable[[Part], ValueModel] | None = None
     """Gives q and v for the steps of a part. With it, `EpisodeTerms` has residuals."""
+    censoring: Censoring | None = None
+    """`None` if no episode is censored."""
     horizon: Horizon = Horizon()
     time_limit: int | None = None
     provenance: Sequence[Provenance] = ()
@@ -90,6 +96,8 @@ class Sample(Record):
     """What the environment that was played knows of the returns."""
     resamples: Mapping[str, Floats] = {}
     """Each estimator's estimates in the bootstrap."""
+    logged: Sample | None = None
+    """In a comparison, the same episodes for the policy that made them."""
 
     def __getitem__(self, kind: type[State]) -> State:
         return cast(State, self.states[kind])
@@ -121,9 +129,31 @@ class Part(Record):
     sample: Sample
 
     @functools.cached_property
+    def clusters(self) -> Ints | None:
+        return self.whole.cluster_numbers(self.log)
+
+    @property
+    def units(self) -> Ints:
+        """For each episode, the number in the whole log of its cluster, or else of itself."""
+        return self.first_episode + np.arange(len(self.log)) if self.clusters is None else self.clusters
+
+    @functools.cached_property
+    def moves(self) -> MovesOfRows:
+        return MovesOfRows.of(self.log, self.sample.horizon.clock(self.sample.estimand))
+
+    @functools.cached_property
     def weighted(self) -> WeightedLog:
-        query = self.sample.query
-        return weigh(self.log, query.policy, query.behavior, query.clip)
+        query, censoring = self.sample.query, self.sample.censoring
+        weighted = weigh(self.log, query.policy, query.behavior, query.clip)
+        if censoring is None:
+            return weighted
+        return weighted._replace(ratios=weighted.ratios._replace(staying=censoring.ratios(self.log)))
+
+    def in_later_round(self, sample: Sample) -> Part:
+        """What does not depend on the fitted models need not be worked out again."""
+        part = self._replace(sample=sample)
+        vars(part).update({name: vars(self)[name] for name in vars(self).keys() & {"clusters", "moves"}})
+        return part
 
     @functools.cached_property
     def gaps(self) -> Gaps | None:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Self
 
 from mcrs.core.origin import origin_of
-from mcrs.core.table import Table, merge_tables
 from mcrs.estimators.sample import Part, Pass, Sample, once
-from mcrs.logs.log import Propensities
-from mcrs.models.support import contradiction, pair_probabilities, ratio_bound
+from mcrs.models.ratio_bounds import Probabilities, RatioBound
+from mcrs.models.support import contradiction
 from mcrs.results import verdict
 
 
@@ -20,9 +19,11 @@ class Support(Pass):
     deferred_steps: int
     is_from_frame: bool
     has_cuts: bool
-    probabilities: Table | None
-    shows_ratio_bound: bool
-    """Whether the target is a table, and the behaviour policy not estimated."""
+    is_clustered: bool
+    is_weighted: bool
+    probabilities: Probabilities | None
+    largest_staying: float
+    """The largest ratio for staying under observation."""
     unsupported: float
     unseen: float
     """The episodes' worth of the two kinds of gap in `verdict.Basis`."""
@@ -33,15 +34,18 @@ class Support(Pass):
     def map(cls, part: Part, sample: Sample) -> Self:
         weighted, log, gaps = part.weighted, part.weighted.log, part.gaps
         onward = (None, None) if gaps is None else (gaps.unsupported, gaps.unseen)
-        unsupported, unseen = (0.0 if it is None else float(it[log.offsets[:-1]].sum()) for it in onward)
+        shares = 1.0 if log.weight is None else log.weight / (log.weight.mean() or 1)
+        unsupported, unseen = (0.0 if it is None else float((shares * it[log.offsets[:-1]]).sum()) for it in onward)
         return cls(
             len(log),
             log.n_steps,
             int(log.pair_counts[weighted.deferred].sum()) if weighted.deferred.any() else 0,
             not log.is_ordered,
             sample.estimand.tail is not None and bool(log.truncated.any()),
-            pair_probabilities(weighted),
-            weighted.target is not None and not origin_of(weighted.behavior).is_estimated,
+            log.cluster is not None,
+            log.weight is not None,
+            Probabilities.of(weighted, part.whole.is_one_log),
+            1.0 if weighted.ratios.staying is None else float(weighted.ratios.staying.max(initial=1)),
             unsupported,
             unseen,
             "" if gaps is None else gaps.example,
@@ -60,13 +64,29 @@ class Support(Pass):
             sum(it.deferred_steps for it in states),
             any(it.is_from_frame for it in states),
             any(it.has_cuts for it in states),
-            merge_tables(tables, Propensities.added) if tables else None,
-            all(it.shows_ratio_bound for it in states),
+            states[0].is_clustered,
+            states[0].is_weighted,
+            Probabilities.merge(tables) if tables else None,
+            max(it.largest_staying for it in states),
             functools.reduce(operator.add, (it.unsupported for it in states)),
             functools.reduce(operator.add, (it.unseen for it in states)),
             max(gapped, key=lambda it: it.unsupported > 0).gap,
             gapped[-1].is_gap_declared,
         )
+
+    def of_logged_policy(self) -> Self:
+        without_gaps = {"unsupported": 0.0, "unseen": 0.0, "gap": "", "is_gap_declared": False}
+        return self._replace(deferred_steps=0, probabilities=None, **without_gaps)
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.probabilities is not None and self.probabilities.is_estimated
+
+    @property
+    def hides_gaps(self) -> bool:
+        """Whether the target, being a column, may take actions that an estimated behaviour policy lacks."""
+        known = self.probabilities
+        return known is not None and known.is_estimated and known.is_column and known.lacks_pairs
 
     @property
     def has_gaps(self) -> bool:
@@ -83,16 +103,14 @@ class Support(Pass):
 
 
 @once
-def largest_ratio(sample: Sample) -> float:
-    """That any action can have, logged or not."""
-    support = sample[Support]
-    if sample.query.policy is None:
-        return 1.0
-    if support.unsupported_share:
-        return math.inf
-    if sample.query.max_ratio is None and support.shows_ratio_bound and support.probabilities is not None:
-        return ratio_bound(support.probabilities)
-    return sample.query.max_ratio or math.inf
+def largest_ratio(sample: Sample) -> RatioBound:
+    """That any step can have, logged or not."""
+    support, bound = sample[Support], RatioBound(1.0)
+    if support.unsupported_share or (sample.censoring and sample.censoring.falls_short):
+        return RatioBound()
+    if sample.query.policy is not None and support.probabilities is not None:
+        bound = min(support.probabilities.bound, RatioBound(sample.query.max_ratio or math.inf))
+    return bound._replace(ratio=bound.ratio * support.largest_staying)
 
 
 @once
@@ -101,8 +119,12 @@ def doubts(sample: Sample, uses_tail: bool) -> list[str]:
     support, found = sample[Support], []
     if support.deferred_steps == support.steps:
         raise ValueError("the policy was learned from a log that has none of this log's states")
-    if support.probabilities and not sample.is_simulated and (wrong := contradiction(support.probabilities)):
+    # The rows of a cluster may share one choice, and sampling may have favoured some actions.
+    known = None if sample.is_simulated or support.is_clustered or support.is_weighted else support.probabilities
+    if known and known.logged and known.pairs and (wrong := contradiction(known.logged, known.pairs.labels)):
         found.append(wrong)
+    if sample.censoring and sample.censoring.doubt:
+        found.append(sample.censoring.doubt)
     if uses_tail and sample.has_taught(sample.estimand.tail):
         found.append("tail was fitted to these same episodes, and the error bars leave out its own error")
     return found
@@ -117,7 +139,7 @@ def value_model_reasons(sample: Sample) -> list[str]:
 def assumptions(sample: Sample) -> tuple[str, ...]:
     support, query, found = sample[Support], sample.query, []
     if not sample.is_simulated:
-        found.append(verdict.INDEPENDENT)
+        found.append(verdict.INDEPENDENT_CLUSTERS if support.is_clustered else verdict.INDEPENDENT)
     if support.is_from_frame:
         found.append(verdict.ENDED)
     if sample.estimand.return_range is None and not (sample.known and sample.known.is_complete):
@@ -126,6 +148,8 @@ def assumptions(sample: Sample) -> tuple[str, ...]:
         found.append(verdict.ESTIMATED_BEHAVIOR)
     elif query.policy is not None and (support.is_from_frame or query.behavior is not None):
         found.append(verdict.TRUE_PROBABILITIES)
+    if sample.censoring is not None:
+        found.append(sample.censoring.assumption)
     if sample.estimand.tail is not None:
         found.append(verdict.TRUE_TAIL)
     if support.deferred_steps:

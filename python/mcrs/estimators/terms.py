@@ -13,8 +13,9 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.arguments import first_true
 from mcrs.core.labels import plain
-from mcrs.core.types import Array, Floats
+from mcrs.core.types import Array, Floats, Ints
 from mcrs.engine.records import StepMeans
+from mcrs.estimators.point import SIMPLE, Design
 from mcrs.estimators.sample import Part, Pass, Round, Sample
 from mcrs.estimators.weights import EpisodeWeights
 
@@ -45,7 +46,8 @@ class Influence(ByEpisode):
 
 
 class EpisodeTerms(ByEpisode):
-    """Each episode's weight W and return G, and its terms in the estimators that are means."""
+    """Each episode's weight W and return G, and its terms in the estimators that are means. Every W_t starts from the
+    episode's sampling weight."""
 
     mantissas: Floats
     scales: Floats
@@ -54,19 +56,53 @@ class EpisodeTerms(ByEpisode):
     """Σ γᵗ W_t R_{t+1}."""
     first_values: Floats
     corrections: Floats
-    """v(S₀), and Σ γᵗ W_t (R_{t+1} + γ v(S_{t+1}) − q(S_t, A_t)): `None` without a value model."""
+    residuals: Floats
+    """v(S₀), Σ γᵗ W_t (R_{t+1} + γ v(S_{t+1}) − q(S_t, A_t)), and that without W_t: `None` without a value model."""
     totals: _native.StepTotals
     ids: tuple[Array, ...]
     """Of each part."""
+    sampling_weights: Floats | None = None
+    clusters: Ints | None = None
+    staying: Floats | None = None
+    """Under censoring, the part of W that is for staying under observation."""
 
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        spec = part.spec
+        spec, log, staying = part.spec, part.log, part.spec.ratios.staying
         if (bound := sample.query.max_ratio) is not None:
-            ratios = part.weighted.step_ratios(clipped=False)
+            ratios = part.weighted.step_ratios(clip=np.inf, staying=None)
             if (row := first_true(ratios > bound * (1 + 1e-6))) is not None:
-                raise ValueError(f"max_ratio is {bound:g}, but the ratio at {part.log.where(row)} is {ratios[row]:.6g}")
-        return cls(**_native.episode_terms(spec), ids=(part.log.ids,))
+                raise ValueError(f"max_ratio is {bound:g}, but the ratio at {log.where(row)} is {ratios[row]:.6g}")
+        if staying is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                staying = np.nan_to_num(np.multiply.reduceat(staying, log.offsets[:-1]), posinf=1e100)
+        terms = _native.episode_terms(spec)
+        return cls(**terms, ids=(log.ids,), sampling_weights=log.weight, clusters=part.clusters, staying=staying)
+
+    @cached_property
+    def design(self) -> Design:
+        if self.sampling_weights is None and self.clusters is None:
+            return SIMPLE
+        if self.sampling_weights is not None and not self.sampling_weights.any():
+            raise ValueError("every one of these episodes has a sampling weight of 0")
+        return Design(self.sampling_weights, self.clusters)
+
+    @property
+    def heaviest(self) -> float:
+        """The largest weight that the ratio of any step but the first was applied to."""
+        return self.totals.heaviest if self.totals else float(self.mantissas.max())
+
+    @property
+    def whole_returns(self) -> Floats:
+        """A censored episode has no weight, and its part of a return must not pass for a whole one."""
+        if self.staying is None or not self.staying.any():
+            return self.returns
+        return np.where(self.staying > 0, self.returns, self.returns[self.staying.argmax()])
+
+    def of_logged_policy(self) -> Self:
+        """With no sums by step, so only for the weighted mean of the returns."""
+        weights = self.design.weighted(np.ones(len(self.returns)) if self.staying is None else self.staying)
+        return self._replace(mantissas=weights, scales=np.zeros(len(weights)), totals=None)
 
     @cached_property
     def weights(self) -> EpisodeWeights:

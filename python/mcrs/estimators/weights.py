@@ -1,20 +1,16 @@
-"""The weights of whole episodes: what they say about a log, and the intervals that rest on them."""
+"""The weights of whole episodes, with their sampling weights in them, and what they say about a log."""
 
 from __future__ import annotations
 
 import math
 from functools import cached_property
-from statistics import NormalDist
-from typing import Literal
 
 import numpy as np
 
-from mcrs import _native
 from mcrs.core.record import Record
 from mcrs.core.types import Floats
-from mcrs.engine.records import EvidenceSpec
-from mcrs.results.estimate import Interval
-from mcrs.results.verdict import ROUNDING, departs_from_one
+from mcrs.estimators.point import Design, PointEstimate
+from mcrs.results.verdict import ROUNDING
 
 LARGEST_KEPT = 100
 SCALE_BITS = 128
@@ -110,32 +106,13 @@ def _tail_length(n: int) -> int:
     return math.ceil(min(n / 5, 3 * math.sqrt(n)))
 
 
-class Evidence(Record):
-    """What the likelihood and betting intervals need."""
-
-    weights: EpisodeWeights
-    returns: Floats
-    return_range: tuple[float, float] | None
-
-    @cached_property
-    def seen_range(self) -> tuple[float, float]:
-        return float(self.returns.min()), float(self.returns.max())
-
-    @cached_property
-    def is_unbounded(self) -> bool:
-        """The range of the returns seen is only a guess at that of the returns that are missing."""
-        least, most = self.seen_range
-        lacks_weight, _ = departs_from_one(*self.weights.mean, 3)
-        return self.return_range is None and (lacks_weight or most - least <= 1e-13 * abs(most))
-
-    def interval(
-        self, method: Literal["likelihood", "betting"], level: float, weight_bound: float, *, paired: bool = False
-    ) -> Interval:
-        if self.is_unbounded:
-            return Interval(-math.inf, math.inf)
-        low, high = self.return_range or self.seen_range
-        bounds = min(low, self.seen_range[0]), max(high, self.seen_range[1])
-        weight_bound = math.inf if any(departs_from_one(*self.weights.mean, 3)) else weight_bound
-        threshold = (1 - level) / 2 if method == "betting" else NormalDist().inv_cdf((1 - level) / 2) ** 2
-        spec = EvidenceSpec(self.weights.in_range, self.returns, *bounds, weight_bound)
-        return Interval(*_native.value_interval(spec, method, threshold, paired))
+def weighted_mean_of(weights: EpisodeWeights, values: Floats, design: Design) -> PointEstimate:
+    if weights.total == 0:
+        return PointEstimate(math.nan, np.zeros(len(values)), 1.0, weights.relative, design)
+    # Measuring from one of the values keeps equal values exactly equal.
+    shift = values[weights.relative.argmax()]
+    influence = values - shift
+    excess = np.einsum("i,i", weights.relative, influence) / weights.total
+    influence -= excess
+    influence *= weights.relative
+    return PointEstimate(float(shift + excess), influence, 1 / weights.total, weights.relative, design)

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Hashable, Mapping
 
-from mcrs.core.arguments import as_list, choice, floats, number, step_limit, whole
+from mcrs.core.arguments import as_list, choice, floats, number, shown, step_limit, whole
 from mcrs.core.reading import read_policy, read_table
 from mcrs.core.table import Table
 from mcrs.core.types import DEFAULT, StartLike, StepLimit
@@ -54,13 +54,16 @@ def estimand(
     tail: object,
     bounds: object,
     visits: str = "first",
+    censoring: object = None,
 ) -> Estimand:
     gamma, steps = number("gamma", gamma, 0, 1), step_limit("lookahead", lookahead)
     if steps is not None and tail is None:
         raise ValueError("lookahead needs tail=, the state values to end each return with")
     limit = DEFAULT if time_limit is DEFAULT else step_limit("time_limit", time_limit)
     visits = choice("visits", visits, ("first", "every"))
-    return Estimand(gamma, limit, reward, steps, _tail(tail, gamma), _return_range(bounds), visits)
+    if not isinstance(censoring, str | None):
+        raise TypeError(f"censoring must be 'state' or the name of an extra column, not {shown(censoring)}")
+    return Estimand(gamma, limit, reward, steps, _tail(tail, gamma), _return_range(bounds), visits, censoring)
 
 
 def _tail(tail: object, gamma: float) -> Table | float | None:

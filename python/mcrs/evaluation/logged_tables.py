@@ -1,6 +1,6 @@
 """Value tables from a log, and what the log shows about whether they can be trusted."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,34 +13,38 @@ from mcrs.core.reduction import Reduction
 from mcrs.core.space import Space
 from mcrs.core.table import Table
 from mcrs.engine.moments import Moments
-from mcrs.engine.records import Cells, ValueModel
+from mcrs.engine.records import Cells, ClusteredSpec, PredictionSpec, Ratios, ValueModel
 from mcrs.engine.run import Run
+from mcrs.estimators.censoring import Cuts
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
-from mcrs.estimators.sample import Part, Sample
+from mcrs.estimators.sample import Part, Query, Sample
 from mcrs.estimators.support import Support, assumptions, doubts, value_model_reasons
 from mcrs.evaluation.passes import read_policies
 from mcrs.evaluation.request import Request
 from mcrs.evaluation.tables import empty_sums, prediction_spec
-from mcrs.logs.horizon import TAIL_ADVICE, finishing_values
+from mcrs.logs.horizon import TAIL_ADVICE, Estimand, Horizon, finishing_values
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions, Parts
+from mcrs.models.censoring import Censoring
 from mcrs.models.support import Gaps
 from mcrs.models.value_models import NEEDS_TABLE
 from mcrs.results.pooling import in_label_order, merge_sums, with_labels
-from mcrs.results.sums import LostWeight, TableSums
+from mcrs.results.sums import LostWeight, TableSums, Units
 from mcrs.results.values import Values
 
 
 def tabulate_log(source: Parts, request: Request, cells: Cells, run: Run) -> Values:
     source, queries = read_policies(source, request.queries)
     request, log = request._replace(source=source, queries=queries), Partitions(source, trace=True)
-    sample, origin = Sample(request.query, request.estimand, {}), origin_of(request.query.policy)
+    log.join_clusters()
+    censoring = None if request.estimand.censoring is None else _fitted_censoring(log, request.estimand)
+    sample, origin = Sample(request.query, request.estimand, {}, censoring=censoring), origin_of(request.query.policy)
     sums, support, first = Reduction(merge_sums), Reduction(Support.merge), None
     log.require_held_out(origin)
     for piece in log:
-        if request.estimand.tail is None:
+        if request.estimand.tail is None and censoring is None:
             _require_uncut(piece)
-        part = Part(piece.tabular(actions=cells == "pairs").rewarded(request.estimand.reward), 0, log, sample)
+        part = Part(_by_unit(piece.tabular(actions=cells == "pairs")).rewarded(request.estimand.reward), 0, log, sample)
         sums.add(own := _tabulate(part, request, cells, run))
         support.add(Support.map(part, sample))
         first = first or own.space
@@ -49,6 +53,28 @@ def tabulate_log(source: Parts, request: Request, cells: Cells, run: Run) -> Val
     assert first is not None
     sample = sample._replace(states={Support: support.total()}, provenance=log.provenance)
     return Values(_with_findings(in_label_order(sums.total(), first), sample))
+
+
+def _fitted_censoring(log: Partitions, estimand: Estimand) -> Censoring | None:
+    log.require_rereading("censoring")
+    horizon = reduce(Horizon.merge, (Horizon.of(part, estimand) for part in log))
+    if (censoring := Censoring.of(horizon, estimand._replace(time_limit=None))) is None:
+        return None
+    sample, cuts = Sample(Query(None), estimand, {}, censoring=censoring), Reduction(Cuts.merge)
+    for part in log:
+        cuts.add(Cuts.map(Part(part, 0, log, sample), sample))
+    return censoring.fitted(cuts.total().counts)
+
+
+def _by_unit(log: Log) -> Log:
+    """With each cluster's episodes together, and without those that have no sampling weight."""
+    if log.clusters is None and (log.weight is None or log.weight.all()):
+        return log
+    chosen = np.arange(len(log)) if log.clusters is None else np.argsort(log.clusters.places, kind="stable")
+    chosen = chosen if log.weight is None else chosen[log.weight[chosen] > 0]
+    if not len(chosen):
+        raise ValueError("every one of these episodes has a sampling weight of 0")
+    return log.selection(chosen, log.lengths[chosen])
 
 
 def _require_uncut(log: Log) -> None:
@@ -67,13 +93,32 @@ def _tabulate(part: Part, request: Request, cells: Cells, run: Run) -> TableSums
     if request.estimand.tail is not None:
         finishing_values("tail", request.estimand.tail, log)
     model = _value_model(part) if request.estimator.needs_value_model else None
-    spec = prediction_spec(request, cells, log.space, None if request.query.policy is None else ratios, model, None)
-    sums, counts = empty_sums(request, spec, log, target), _native.Counts()
-    with log.space.labelling:
-        run.drive(partial(_native.predict, log.spec, spec), 0, counts, len(log), sums.moments.sums.ravel())
+    is_plain = request.query.policy is None and ratios.staying is None and log.weight is None and log.clusters is None
+    spec = prediction_spec(request, cells, log.space, None if is_plain else ratios, model, None)
+    if log.weight is not None:
+        spec = spec._replace(sampling_weights=log.weight.repeat(log.lengths))
+    sums = _summed(empty_sums(request, spec, log, target), spec, log, run)
     run.offset += len(log)
+    if ratios.staying is not None:
+        sums = sums._replace(question=sums.question | {"on-policy": False, "censoring": request.estimand.censoring})
+    visits = None
+    if log.weight is not None:
+        counting = spec._replace(recursion="wis", ratios=Ratios(1.0), value_model=None, sampling_weights=None)
+        visits = _summed(empty_sums(request, counting, log, target), counting, log, run).visits
     known, lost = target and _target_table(target), part.gaps and _lost_weight(part.gaps, log, sums.moments)
-    return sums._replace(episodes=counts.episodes, steps=counts.steps, target=known, lost=lost).in_range()
+    return sums._replace(target=known, lost=lost, units=Units(visits, log.clusters and log.clusters.hashes)).in_range()
+
+
+def _summed(sums: TableSums, spec: PredictionSpec, log: Log, run: Run) -> TableSums:
+    """Adds the log to the empty `sums`."""
+    source, counts = log.spec, _native.Counts()
+    bounds = None if log.clusters is None else np.append(0, np.bincount(log.clusters.places).cumsum())
+    task = partial(_native.predict, source if bounds is None else ClusteredSpec(source, bounds), spec)
+    with log.space.labelling:
+        run.drive(task, 0, counts, len(log) if bounds is None else len(bounds) - 1, sums.moments.sums.ravel())
+    return sums._replace(
+        episodes=counts.episodes if bounds is None else int(bounds[counts.episodes]), steps=counts.steps
+    )
 
 
 def _value_model(part: Part) -> ValueModel:

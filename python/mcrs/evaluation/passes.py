@@ -7,9 +7,10 @@ from mcrs.core.origin import origin_of
 from mcrs.core.reading import read_policy
 from mcrs.core.reduction import Reduction
 from mcrs.engine.run import Run, draw_seed
+from mcrs.estimators.censoring import Cuts
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
 from mcrs.estimators.estimator import Estimator
-from mcrs.estimators.intervals import resampled_estimates
+from mcrs.estimators.resampling import Resampling
 from mcrs.estimators.sample import Part, Pass, Query, Round, Sample
 from mcrs.estimators.support import Support
 from mcrs.estimators.terms import EpisodeTerms, UnclippedTerms
@@ -17,6 +18,7 @@ from mcrs.evaluation.request import Request
 from mcrs.logs.log import Log
 from mcrs.logs.matching import widened, with_row_policy
 from mcrs.logs.partitions import Partitions, Parts
+from mcrs.models.censoring import Censoring
 from mcrs.models.value_models import NEEDS_TABLE
 
 Samples: TypeAlias = dict[Hashable, Sample]
@@ -27,36 +29,58 @@ States: TypeAlias = dict[tuple[Hashable, type[Pass]], Pass]
 def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = False) -> Samples:
     """After Ctrl-C, the samples are of the parts that were read, if the estimators need only one reading."""
     source, queries = read_policies(source, request.queries)
-    passes = passes_of(request.estimators.values(), request.query)
-    tables = [request.estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
-    partitions = Partitions(source, request.estimand, trace=any(origin_of(it).learned_from for it in tables))
-    samples = {name: Sample(query, request.estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
-    reader = _Reader(partitions, passes, run)
+    passes, estimand = passes_of(request.estimators.values(), request.query), request.estimand
+    tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
+    partitions = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
+    samples = {name: Sample(query, estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
     if rereads(passes):
         readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
         partitions.require_rereading(" or ".join(readers))
-        if Folds in passes and any(isinstance(query.policy, str) for query in queries.values()):
+        if any(issubclass(it, Folds) for it in passes) and any(isinstance(it.policy, str) for it in queries.values()):
             raise ValueError(NEEDS_TABLE)
         if any(it.needs_common_labels for it in passes):
             samples = _under_common_labels(partitions, samples)
+    if estimand.allows_censoring:
+        partitions.require_rereading("censoring")
+        partitions.survey()
+        if (censoring := Censoring.of(partitions.horizon, estimand)) is not None:
+            samples, passes = {name: it._replace(censoring=censoring) for name, it in samples.items()}, [*passes, Cuts]
 
-    samples = reader.read(Round.FIT, samples)
-    if any(it.needs_value_model for it in request.estimators.values()):
-        samples = {name: it._replace(value_model_of=fit_value_model(it)) for name, it in samples.items()}
+    reader = _Reader(partitions, passes, run)
+    samples = {name: _fitted(it, request) for name, it in reader.read(Round.FIT, samples).items()}
     samples = reader.read(Round.WEIGH, samples)
     for query in queries.values():
         partitions.require_held_out(origin_of(query.policy))  # it has seen every part by now
     samples = reader.read(Round.INFLUENCE, samples)
 
+    logged = _of_logged_policy(next(iter(samples.values()))) if request.is_comparison else None
     if request.uncertainty.method is not None and request.uncertainty.method.needs_resamples:
-        plan = request.uncertainty.n_resamples, draw_seed(request.rng), run
+        resampling = Resampling(request.uncertainty.n_resamples, draw_seed(request.rng), run)
         for name, sample in samples.items():
             resamples = {
-                key: resampled_estimates(estimator, sample, (it[name] for it in reader.parts(samples)), *plan)
+                key: resampling.of_estimator(estimator, sample, (it[name] for it in reader.parts(samples)))
                 for key, estimator in request.estimators.items()
             }
             samples[name] = sample._replace(resamples=resamples)
-    return samples
+        if logged is not None:
+            own = resampling.of_logged_policy(request.estimator, logged)
+            logged = logged._replace(resamples=dict.fromkeys(request.estimators, own))
+    return samples if logged is None else {name: it._replace(logged=logged) for name, it in samples.items()}
+
+
+def _fitted(sample: Sample, request: Request) -> Sample:
+    """With the models that the first round has counted for."""
+    if sample.censoring is not None:
+        sample = sample._replace(censoring=sample.censoring.fitted(sample[Cuts].counts))
+    if any(it.needs_value_model for it in request.estimators.values()):
+        sample = sample._replace(value_model_of=fit_value_model(sample))
+    return sample
+
+
+def _of_logged_policy(sample: Sample) -> Sample:
+    """The same episodes for the policy that made them, which takes no more reading."""
+    states = {EpisodeTerms: sample[EpisodeTerms].of_logged_policy(), Support: sample[Support].of_logged_policy()}
+    return sample._replace(query=Query(None), derived={}, states=states, target=None, value_model_of=None)
 
 
 def read_policies(source: Parts, queries: Mapping[Hashable, Query]) -> tuple[Parts, dict[Hashable, Query]]:
@@ -100,11 +124,14 @@ class _Reader:
     def __init__(self, partitions: Partitions, passes: Sequence[type[Pass]], run: Run) -> None:
         self._partitions, self._passes, self._run = partitions, passes, run
         self._latest: dict[Hashable, Part] = {}
+        self._has_unfitted_parts = False
 
     def read(self, round: Round, samples: Samples) -> Samples:
         """Maps each part with each of the round's passes, and merges their states."""
         if not (passes := [it for it in self._passes if it.round is round]):
             return samples
+        if self._partitions.is_surveyed:
+            samples = {name: it._replace(horizon=self._partitions.horizon) for name, it in samples.items()}
         names = list(samples)[:1] if round is Round.FIT else list(samples)
         reduction = Reduction(_merged)
         with self._run.until_interrupted():
@@ -114,6 +141,7 @@ class _Reader:
             if rereads(self._passes) or not reduction.states:
                 raise KeyboardInterrupt
             self._partitions.checker.check()  # if the parts so far make no log, `Interrupted` has no result
+        self._has_unfitted_parts = round is Round.FIT
         states, horizon, provenance = reduction.total(), self._partitions.horizon, self._partitions.provenance
         read = {}
         for name, sample in samples.items():
@@ -124,10 +152,13 @@ class _Reader:
 
     def parts(self, samples: Samples) -> Iterator[dict[Hashable, Part]]:
         """Each part, for each policy. A log of one part is matched to the policies only once."""
-        first_episode, (name, sample) = 0, next(iter(samples.items()))
+        first_episode, name = 0, next(iter(samples))
         for log in self._partitions:
             known = self._latest.get(name)
-            if known is None or known.log is not log or known.sample.value_model_of is not sample.value_model_of:
+            if known is None or known.log is not log:
                 self._latest = {key: Part(log, first_episode, self._partitions, it) for key, it in samples.items()}
+            elif self._has_unfitted_parts:
+                self._latest = {key: known.in_later_round(it) for key, it in samples.items()}
+            self._has_unfitted_parts = False
             yield self._latest
             first_episode += len(log)

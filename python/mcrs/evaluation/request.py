@@ -40,6 +40,7 @@ class Request(NamedTuple):
     uncertainty: Uncertainty
     resources: Resources
     rng: Seed
+    is_comparison: bool = False
 
     @property
     def query(self) -> Query:
@@ -72,10 +73,13 @@ class Request(NamedTuple):
         if self.estimand.tail is not None and self.estimand.time_limit is not None:
             where = "with tail=, which finishes the episodes. To end them early, use lookahead="
             refuse(self.estimand, where, "time_limit")
+        if self.estimand.censoring is not None:
+            refuse(self.estimand, "with censoring=, which makes up for the cut episodes in another way", "tail")
         return self
 
     def _check_for_environment(self) -> None:
         refuse(self.estimand, "on an environment: it names a column of a log", "reward")
+        refuse(self.estimand, "on an environment, which loses no episodes", "censoring")
         for query in self.queries.values():
             refuse(query, "on an environment: it names a column of a log", "v")
             if query.policy is None:

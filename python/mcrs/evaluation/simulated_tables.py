@@ -22,7 +22,8 @@ from mcrs.evaluation.request import Request, refuse
 from mcrs.evaluation.simulated import PlayPlan, doublings, negligible_after
 from mcrs.evaluation.tables import empty_sums, prediction_spec
 from mcrs.models.ratios import table_ratios
-from mcrs.models.tabular import TabularModel, Tallies
+from mcrs.models.tabular import TabularModel
+from mcrs.models.tallies import Tallies
 from mcrs.models.value_models import from_given_table, from_table
 from mcrs.results.estimate import Estimate, episode_estimate
 from mcrs.results.sums import TableSums
@@ -161,5 +162,7 @@ def _fitted_value_model(
     logs = [record_all(sampler.space, behavior, play, min(wanted, 32), seed ^ 1, counts, quiet)]
     if (more := min(wanted, int(FITTING_STEPS * counts.episodes / counts.steps)) - counts.episodes) > 0:
         logs.append(record_all(sampler.space, behavior, play, more, seed ^ 1, counts, quiet))
-    model = TabularModel(Tallies.merge(map(Tallies.count, logs)), target, request.estimand.gamma, None)
+    model = TabularModel(
+        Tallies.merge([Tallies.count(it) for it in logs]).pooled(), target, request.estimand.gamma, None
+    )
     return from_table(model.q(), target)

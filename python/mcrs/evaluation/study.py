@@ -17,7 +17,7 @@ from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Executor, Floats, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import ALONE, Resources, Run, draw_seed
 from mcrs.environments.mdp import MDP
-from mcrs.estimators.report import point_and_interval
+from mcrs.estimators.quantity import Quantity
 from mcrs.evaluation import keywords
 from mcrs.evaluation.request import Request
 from mcrs.evaluation.simulated import PlayPlan
@@ -78,8 +78,8 @@ def study(
         State values under the same `gamma`, with which to finish episodes that the time limit or `lookahead` ends.
         The exact value is then that without a limit. It cannot go with a number for `time_limit`.
     interval : {"auto", "likelihood", "t", "bootstrap", "betting"} or None
-        As in `policy_value`, but "auto" is always "likelihood". That and "betting" are the same for every
-        estimator; "t" and "bootstrap" give each its own.
+        As in `policy_value`, but "auto" is always "likelihood". That is the same for several estimators, and
+        "betting" for all; "t" and "bootstrap" give each its own.
 
     Returns
     -------
@@ -153,7 +153,8 @@ def _runs(plan: PlayPlan, sizes: Sequence[int], seed: int, stop: list[bool], run
             run.advance(0)
             sample = plan.read(log if size == len(log) else log.head(size), size, run, own_seed)[None]
             for row, (name, estimator) in enumerate(estimators.items()):
-                point, interval = point_and_interval(sample, name, estimator, uncertainty)
-                results[row, column] = point.value, *(interval or (np.nan, np.nan))
+                quantity = Quantity(sample, name, estimator)
+                interval = uncertainty.method and uncertainty.method.interval(quantity, uncertainty.level)
+                results[row, column] = quantity.point.value, *(interval or (np.nan, np.nan))
     run.advance(0)
     return found

@@ -82,6 +82,10 @@ class Episodes(LogColumns, Result, kw_only=True):
         More columns by step, under their names.
     ids : ndarray
         By episode, its id.
+    cluster : ndarray or None
+        By episode, the label of its cluster.
+    weight : ndarray or None
+        By episode, its sampling weight.
     truncated : ndarray of bool
         By episode, whether it was cut short.
     last_state : ndarray of int
@@ -127,6 +131,8 @@ class Episodes(LogColumns, Result, kw_only=True):
         next_state: Name | Iterable[str] = DEFAULT,
         terminated: Name = DEFAULT,
         truncated: Name = DEFAULT,
+        cluster: str | Iterable[str] | None = None,
+        weight: str | None = None,
         extra: str | Iterable[str] = (),
         exact_labels: bool = False,
     ) -> Episodes:
@@ -166,6 +172,12 @@ class Episodes(LogColumns, Result, kw_only=True):
             last row is false was cut.
         truncated : str or None, optional
             Flags the last row of an episode that was cut short.
+        cluster : str, list of str or None
+            The independent unit, such as a patient with several stays, if that is not the episode. Errors,
+            resamples, folds and `split` then go by it.
+        weight : str or None
+            The episode's sampling weight, the same in all its rows: in proportion to the episodes of the population
+            that it stands for. Values are then the population's.
         extra : str or list of str
             More numeric columns to keep, for other calls to name.
         exact_labels : bool
@@ -184,7 +196,7 @@ class Episodes(LogColumns, Result, kw_only=True):
         array([2., 5.])
         """
         names = state, action, next_state, episode, step, reward, behavior_prob, behavior_logp, terminated, truncated
-        roles = dict(zip(ROLES, names, strict=True))
+        roles = dict(zip(ROLES, (*names, cluster, weight), strict=True))
         return Episodes(read_episodes(frame, roles, extra, flag("exact_labels", exact_labels)))
 
     @staticmethod
@@ -325,6 +337,8 @@ class Episodes(LogColumns, Result, kw_only=True):
     def split(self, fraction: float, rng: Seed = None) -> tuple[Episodes, Episodes]:
         """Split the episodes at random, as for learning a policy on one part and judging it on the other.
 
+        Clusters stay whole, so the share is then as near to `fraction` as their sizes allow.
+
         Parameters
         ----------
         fraction : float
@@ -340,7 +354,13 @@ class Episodes(LogColumns, Result, kw_only=True):
         size = round(number("fraction", fraction, 0, 1, ends="()") * len(self))
         if not 0 < size < len(self):
             raise ValueError(f"a fraction of {fraction} of {len(self):,} episodes leaves one part empty")
-        first = generator(rng).permutation(len(self)) < size
+        if (clusters := self.log.clusters) is None:
+            first = generator(rng).permutation(len(self)) < size
+        elif len(clusters.hashes) < 2:
+            raise ValueError("all the episodes are in one cluster, which cannot be split")
+        else:
+            turns = generator(rng).permutation(len(clusters.hashes))[clusters.places]
+            first = turns <= np.abs(np.bincount(turns).cumsum()[:-1] - size).argmin()
         return self[first], self[~first]
 
     def plot(self, ax: Axes | None = None, *, episodes: int = 5) -> Axes:
@@ -363,7 +383,8 @@ class Episodes(LogColumns, Result, kw_only=True):
 
     def _heading(self) -> str:
         cut = f", {count:,} of them cut short" if (count := np.count_nonzero(self.truncated)) else ""
-        return f"{len(self):,} episodes{cut}, with {self.n_steps:,} steps"
+        clusters = "" if self.log.clusters is None else f" in {len(self.log.clusters.hashes):,} clusters"
+        return f"{len(self):,} episodes{clusters}{cut}, with {self.n_steps:,} steps"
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:
         shown_rows = np.arange(self.n_steps)[rows(self.n_steps)]
@@ -377,6 +398,7 @@ class Episodes(LogColumns, Result, kw_only=True):
             labels = self.states if is_known.all() else Names([*self.states, None])  # −1 picks the null
             columns["next_state"] = pick(labels, self.next_state[shown_rows])
         columns |= {"terminated": is_last & ~self.truncated[episode], "truncated": is_last & self.truncated[episode]}
+        columns |= {name: it[episode] for name in ("cluster", "weight") if (it := getattr(self, name)) is not None}
         for name, column in self.extra.items():
             heading = name
             while heading in columns or (heading != name and heading in self.extra):

@@ -19,7 +19,7 @@ from mcrs.logs.sorting import BucketSort
 
 LABEL_ROLES = "state", "action", "next_state"  # which may each take several columns
 COLUMN_ROLES = "episode", "step", "reward", "behavior_prob", "behavior_logp", "terminated", "truncated"
-ROLES = *LABEL_ROLES, *COLUMN_ROLES
+ROLES = *LABEL_ROLES, *COLUMN_ROLES, "cluster", "weight"
 # Columns' names are compared as `normalised`.
 OTHER_NAMES = {
     "terminated": {"isterminated", "terminateds", "termination", "terminations", "wasterminated"},
@@ -36,6 +36,7 @@ TIMESTAMPS = {"ts", "timestamp", "datetime", "date"}
 MAYBE_STEPS = TIMESTAMPS | {"t", "time", "steps", "bloc", "turn", "round", "period", "stage"}
 EARLIEST_UNIX_TIME = 1e9
 ROUNDING = 1e-6  # by which a probability may pass 1
+MAX_WEIGHT = 1e30
 IMPOSSIBLE_ACTION = "an action that was taken cannot have had a probability of 0"
 NO_COLUMN = range(1), None  # the labels and codes of states or actions that a log lacks
 
@@ -55,7 +56,11 @@ def read_episodes(frame: object, roles: Roles, extra: object = (), exact_labels:
     elif roles["step"] not in (None, DEFAULT):
         raise ValueError("step makes no sense with episode=None, which takes the rows in their order")
     extra_names = _several(table, "extra", extra)
-    used = {*names.values(), *extra_names, *state_names, *action_names, *next_names}
+    cluster_names, weight_name = (
+        _several(table, "cluster", roles.get("cluster")),
+        table.find("weight", roles.get("weight")),
+    )
+    used = {*names.values(), *extra_names, *cluster_names, weight_name, *state_names, *action_names, *next_names}
     unused = [name for name in table.names if name not in used]
     for role, others in OTHER_NAMES.items():
         if names[role] is None and roles[role] is DEFAULT:
@@ -89,7 +94,36 @@ def read_episodes(frame: object, roles: Roles, extra: object = (), exact_labels:
     reading = Reading(table.length, table.keeps_order, exact_labels, ids is not None, is_flagged, steps)
     ids = np.arange(len(truncated)) if ids is None else ids
     columns = offsets, reward, truncated, last_state, ids
-    return Log(*columns, states, actions, state, action, behavior_prob=probabilities, extra=extras, reading=reading)
+    cluster, weight = _clusters(table, cluster_names, offsets), _weights(table, weight_name, offsets)
+    by_step = state, action, probabilities, extras
+    return Log(*columns, states, actions, *by_step, cluster=cluster, weight=weight, reading=reading)
+
+
+def _clusters(table: Frame, names: Columns, offsets: Ints) -> Array | None:
+    if not names:
+        return None
+    numbers, distinct = table.keys(names)
+    numbers = _by_episode(table, names[0], numbers, offsets, "an episode must lie in one cluster")
+    return numbers if distinct is None else distinct[numbers]
+
+
+def _weights(table: Frame, name: Hashable, offsets: Ints) -> Floats | None:
+    if name is None:
+        return None
+    weights = table.numbers(name)
+    table.refuse(name, weights < 0, "a sampling weight cannot be negative")
+    is_extreme = (weights > 0) & ((weights < 1 / MAX_WEIGHT) | (weights > MAX_WEIGHT))
+    table.refuse(name, is_extreme, f"sampling weights other than 0 must be from {1 / MAX_WEIGHT:g} to {MAX_WEIGHT:g}")
+    if not weights.any():
+        raise ValueError(f"every sampling weight in column {name!r} is 0")
+    return _by_episode(table, name, weights, offsets, "a sampling weight belongs to a whole episode")
+
+
+def _by_episode(table: Frame, name: Hashable, column: Array, offsets: Ints, rule: str) -> Array:
+    changes = np.concatenate([[False], column[1:] != column[:-1]])
+    changes[offsets[:-1]] = False
+    table.refuse(name, changes, f"that changes within the episode, but {rule}")
+    return column[offsets[:-1]]
 
 
 def _refuse_other_orders(table: Frame, candidates: Columns, offsets: Ints) -> None:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcrs.core.arguments import first_true
 from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, LabelIndex, Names, hashes, in_order, plain, spelling
 from mcrs.core.origin import COINCIDENCE, Fingerprints
 from mcrs.core.types import Array, Flags, Hashes, Ints
 from mcrs.logs.log import BY_EPISODE, Log, Reading, concatenated
 
 SAMPLED = 1024  # episodes of each part, to see whether it repeats another
+DESIGN = "cluster", "weight"
 REPEATED = "some episodes are in more than one part of the source, and would count twice"
 
 
@@ -29,8 +31,13 @@ class PartChecker:
         self._samples: list[Fingerprints] = []
         self._places: dict[object, list[Ints]] = {}
         self._spellings: dict[tuple[str, str], Hashable] = {}
+        self._has_column: dict[str, bool] = {}
 
     def add(self, part: Log) -> None:
+        for name in DESIGN:
+            has_column = getattr(part, name) is not None
+            if self._has_column.setdefault(name, has_column) != has_column:
+                raise ValueError(f"only some parts of the source have a {name}: read them all with the same {name}=")
         self._ends += _ends([part])
         self._places.setdefault(part.family, []).append(part.places)
         chosen = np.argpartition(hashes(part.ids), SAMPLED)[:SAMPLED] if len(part) > SAMPLED else None
@@ -141,6 +148,16 @@ def _shared_ids(part: Ints, shared: Ints) -> tuple[Ints, Flags]:
     return counts[part], (counts >= 0.9 * reach)[part]
 
 
+def joined(logs: list[Log]) -> Log:
+    """The episodes of all the parts, in order, under all their labels."""
+    states, actions = LabelIndex(logs[0].states), LabelIndex(logs[0].actions)
+    for log in logs:
+        states.add(log.states)
+        actions.add(log.actions)
+    labels = in_order(states.labels, SPARE_STATES), in_order(actions.labels, SPARE_ACTIONS)
+    return concatenated([log.recoded(*labels) for log in logs])
+
+
 def rejoined(logs: list[Log]) -> Log | list[Log]:
     """The parts as one log, if episodes lie across them."""
     pieces, continues = _continuations(_ends(logs))
@@ -150,16 +167,14 @@ def rejoined(logs: list[Log]) -> Log | list[Log]:
     for log in logs:
         checker.add(log)
     checker.check_repeats()
-    states, actions = LabelIndex(logs[0].states), LabelIndex(logs[0].actions)
-    for log in logs:
-        states.add(log.states)
-        actions.add(log.actions)
-    labels = in_order(states.labels, SPARE_STATES), in_order(actions.labels, SPARE_ACTIONS)
-    whole = concatenated([log.recoded(*labels) for log in logs])
+    whole = joined(logs)
     # Episodes stay in the order of their first pieces.
     heads = pieces[np.flatnonzero(~continues)[np.cumsum(~continues) - 1]]
     order = np.argsort(heads, kind="stable")
     pieces, starts = pieces[order], np.flatnonzero(~continues[order])
     log, ends = whole.rows_of(pieces, whole.lengths[pieces]), np.append(starts[1:], len(pieces))
-    by_episode = {name: getattr(log, name)[ends - 1] for name in BY_EPISODE}
+    by_episode = {name: column[ends - 1] for name in BY_EPISODE if (column := getattr(log, name)) is not None}
+    for name in by_episode.keys() & DESIGN:
+        if (piece := first_true(by_episode[name].repeat(ends - starts) != getattr(log, name))) is not None:
+            raise ValueError(f"the {name} of episode {plain(log.ids[piece])!r} changes from one part to another")
     return log._replace(offsets=log.offsets[np.append(0, ends)], **by_episode)

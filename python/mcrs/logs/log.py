@@ -12,12 +12,12 @@ from mcrs.core.labels import Labels, hashes, places, plain
 from mcrs.core.layout import Layout
 from mcrs.core.origin import Fingerprints, Provenance
 from mcrs.core.record import Record
-from mcrs.core.types import Array, Codes, Flags, Floats, Ints
+from mcrs.core.types import Array, Codes, Flags, Floats, Hashes, Ints
 from mcrs.engine.records import LogSpec
 from mcrs.logs.space import LogSpace
 
 BY_STEP = "state", "action", "reward", "behavior_prob"
-BY_EPISODE = "truncated", "last_state", "ids"
+BY_EPISODE = "truncated", "last_state", "ids", "cluster", "weight"
 SHARED = "states", "actions", "allowed", "time_limit", "is_ordered", "layout"
 
 
@@ -37,6 +37,14 @@ class Reading(NamedTuple):
         keeps_order = self.keeps_order and bool((chosen[1:] > chosen[:-1]).all())
         steps = None if self.steps is None else self.steps[chosen]
         return self._replace(keeps_order=keeps_order, is_flagged=self.is_flagged[chosen], steps=steps)
+
+
+class Clusters(NamedTuple):
+    """In the order that they first come, so that their labels change no result."""
+
+    hashes: Hashes
+    places: Ints
+    """Of each episode's, among those."""
 
 
 class Propensities(NamedTuple):
@@ -80,6 +88,8 @@ class LogColumns(Record):
     extra: Mapping[str, Floats] = {}  # never changed
     allowed: Flags | None = None
     time_limit: int | None = None
+    cluster: Array | None = None
+    weight: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.truncated)
@@ -123,7 +133,8 @@ class Log(LogColumns):
     def spec(self) -> LogSpec:
         """With zeros for states or actions that the log lacks."""
         state, action = (np.zeros(self.n_steps, np.int32) if it is None else it for it in (self.state, self.action))
-        return LogSpec(self.offsets, state, action, self.reward, self.truncated, self.last_state, len(self.actions))
+        columns = self.offsets, state, action, self.reward, self.truncated, self.last_state
+        return LogSpec(*columns, len(self.actions), self.weight)
 
     def column(self, role: str, name: object) -> Floats:
         if not isinstance(name, str):
@@ -163,6 +174,12 @@ class Log(LogColumns):
         """The names of the extra columns that are known to hold probabilities."""
         return set()
 
+    @cached_property
+    def clusters(self) -> Clusters | None:
+        if self.parent is not None:
+            return self.parent.clusters
+        return None if self.cluster is None else Clusters(*_native.by_first_appearance(hashes(self.cluster)))
+
     @property
     def has_exact_labels(self) -> bool:
         return self.reading is None or self.reading.has_exact_labels
@@ -172,6 +189,10 @@ class Log(LogColumns):
     def changed(self, **changes: object) -> Self:
         """With other rewards, extra columns or more labels."""
         return self._replace(**{"whole_live": None, "whole_offered": None, "parent": self} | changes)
+
+    def in_one_state(self) -> Self:
+        """If it has no states, for a policy that needs none."""
+        return self if self.state is not None else self._replace(state=self.spec.state)
 
     def rewarded(self, name: str | None) -> Self:
         """With the `extra` column of this name as the reward."""
@@ -186,7 +207,7 @@ class Log(LogColumns):
         state = None if self.state is None else state_codes[self.state]
         action = None if self.action is None else places(self.actions, actions).astype(np.int32)[self.action]
         columns = self.offsets, self.reward, self.truncated, state_codes[self.last_state], self.ids
-        kept = {name: getattr(self, name) for name in ("time_limit", "is_ordered", "whole_sizes")}
+        kept = {name: getattr(self, name) for name in ("time_limit", "cluster", "weight", "is_ordered", "whole_sizes")}
         return type(self)(*columns, states, actions, state, action, self.behavior_prob, self.extra, **kept)
 
     # Logs of some of the episodes.
@@ -213,7 +234,7 @@ class Log(LogColumns):
     def _taken(self, offsets: Ints, rows: Ints | slice, episodes: Ints | slice, **others: Any) -> Self:
         own = {name: getattr(self, name) for name in SHARED}
         own |= {name: column[rows] for name in BY_STEP if (column := getattr(self, name)) is not None}
-        own |= {name: getattr(self, name)[episodes] for name in BY_EPISODE}
+        own |= {name: column[episodes] for name in BY_EPISODE if (column := getattr(self, name)) is not None}
         return type(self)(offsets, extra={name: column[rows] for name, column in self.extra.items()}, **own, **others)
 
     # What the states, actions and probabilities show.
@@ -258,8 +279,12 @@ class Log(LogColumns):
     def propensities(self) -> Propensities:
         if self.parent is not None:
             return Propensities(*map(self._padded, self.parent.propensities))
+        return self.summarised(self.probabilities())
+
+    def summarised(self, probabilities: Floats) -> Propensities:
+        """Of any policy's probabilities of the logged actions."""
         table_size(len(self.states), len(self.actions))
-        sums = _native.propensities(self.spec, self.probabilities(), len(self.states))
+        sums = _native.propensities(self.spec, probabilities, len(self.states))
         return Propensities(**{name: column.reshape(len(self.states), -1) for name, column in sums.items()})
 
     def _padded(self, table: Array) -> Array:
@@ -311,8 +336,9 @@ def concatenated(logs: Sequence[Log]) -> Log:
     if len(logs) == 1:
         return logs[0]
     columns = {name: [getattr(log, name) for log in logs] for name in (*BY_STEP, *BY_EPISODE)}
-    if len({ids.dtype for ids in columns["ids"]}) > 1:
-        columns["ids"] = [ids.astype(object) for ids in columns["ids"]]
+    for name in ("ids", "cluster"):
+        if len({labels.dtype for labels in columns[name] if labels is not None}) > 1:
+            columns[name] = [labels if labels is None else labels.astype(object) for labels in columns[name]]
     own = {name: getattr(logs[0], name) for name in SHARED}
     own |= {name: np.concatenate(each) for name, each in columns.items() if all(it is not None for it in each)}
     names = [name for name in logs[0].extra if all(name in log.extra for log in logs)]

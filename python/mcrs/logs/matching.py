@@ -7,7 +7,7 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.arguments import first_true
 from mcrs.core.labels import Labels, Names, as_labels, find, pandas_labels, plain, sample, spelling, union
-from mcrs.core.matching import labels_of, matched, tabulated
+from mcrs.core.matching import is_stateless, labels_of, matched, tabulated
 from mcrs.core.origin import origin_of
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
@@ -27,6 +27,7 @@ def policy_on(log: Log, policy: object, name: str = "policy") -> PolicyTable:
 def widened(log: Log, policy: object, name: str = "policy") -> tuple[Log, PolicyTable]:
     """The log with the policy's actions after its own, which leaves its columns as they are; and the policy under
     the log's labels."""
+    log = log.in_one_state() if is_stateless(policy) else log
     given = tabulated(policy, log.tabular().space, name)
     states, actions = own = labels_of(given, log.space, name)
     if given.has_bare_actions and isinstance(log.actions, Names) and not log.is_ordered:

@@ -14,7 +14,7 @@ from mcrs.core.table import Table, merge_tables
 from mcrs.core.types import Flags, Floats, Ints
 from mcrs.logs.episodes import Episodes, as_log
 from mcrs.logs.horizon import Estimand, Horizon, to_horizon
-from mcrs.logs.joining import PartChecker, rejoined
+from mcrs.logs.joining import PartChecker, joined, rejoined
 from mcrs.logs.log import Log, Propensities, concatenated
 from mcrs.logs.matching import widened
 
@@ -47,7 +47,8 @@ class Partitions:
         self._sizes: tuple[int, ...] = ()
         self.horizon, self.checker = Horizon(), PartChecker()
         self.provenance: list[Provenance] = []
-        self.can_read_ahead = isinstance(self._source, (Log, list))
+        self._cluster_numbers: dict[int, int] = {}
+        self.is_one_log, self.can_read_ahead = isinstance(self._source, Log), isinstance(self._source, (Log, list))
         if isinstance(self._source, Log):
             self.provenance = [self._source.provenance] if trace else []
             self._source = self._prepared(self._source)
@@ -62,8 +63,9 @@ class Partitions:
     def _prepared(self, part: Log) -> Log:
         if self._estimand is not None:
             part, horizon = to_horizon(part, self._estimand)
-            self.horizon = self.horizon.merge(horizon)
-            self.horizon.check(self._estimand)
+            if self._steps_by_part is None:
+                self.horizon = self.horizon.merge(horizon)
+                self.horizon.check(self._estimand)
         return part
 
     def _parts(self, source: Iterable[Episodes | Log]) -> Iterator[Log]:
@@ -88,7 +90,7 @@ class Partitions:
         """Under common labels each part costs a whole table, so small ones are joined."""
         batch, steps = [], 0
         for part in self._parts(source):
-            batch.append(part.recoded(states, actions))
+            batch.append((part.in_one_state() if len(states) == 1 else part).recoded(states, actions))
             steps += part.n_steps
             if steps >= max(len(states) * len(actions), FEWEST_BATCH_STEPS):
                 yield concatenated(batch).changed(whole_sizes=self._sizes)
@@ -114,6 +116,28 @@ class Partitions:
         actions, is_offered = _sorted(offered.total(), SPARE_ACTIONS, first.is_ordered)
         self._labels = states, actions
         return first.recoded(states, actions).changed(whole_live=is_live, whole_offered=is_offered)
+
+    @property
+    def is_surveyed(self) -> bool:
+        """Whether the `horizon` is that of the whole log."""
+        return self.is_one_log or self._steps_by_part is not None
+
+    def survey(self) -> None:
+        if not self.is_surveyed:
+            for _ in self:
+                pass
+
+    def join_clusters(self) -> None:
+        """A list of parts that have clusters becomes one log, so that each cluster is whole."""
+        if isinstance(self._source, list) and self._source[0].cluster is not None:
+            self._source, self.is_one_log = joined(list(self)), True
+
+    def cluster_numbers(self, part: Log) -> Ints | None:
+        """Of each episode. Clusters are numbered in the order that they first come, in any part."""
+        if (clusters := part.clusters) is None or self.is_one_log:
+            return clusters and clusters.places
+        numbers = [self._cluster_numbers.setdefault(it, len(self._cluster_numbers)) for it in clusters.hashes.tolist()]
+        return np.array(numbers)[clusters.places]
 
     def require_rereading(self, reader: str) -> None:
         if isinstance(self._source, Iterator):
@@ -151,7 +175,7 @@ class Partitions:
         assert isinstance(self._source, list)
         tables = _by_label(merge)
         for part in self._source:
-            tables.add(Table(cells(part.tabular()), [part.states, part.actions]))
+            tables.add(Table(cells(part.in_one_state().tabular()), [part.states, part.actions]))
         return tables.total()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from mcrs.core.types import Floats
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+    from scipy.sparse.linalg import LinearOperator, SuperLU
 
 DENSE_UP_TO = 300
 FACTOR_UP_TO = 2000
@@ -49,44 +51,63 @@ class Dynamics(NamedTuple):
     def values(self, probabilities: Floats, gamma: float, guess: Floats | None = None) -> Floats:
         """V, where a state whose row is all zeros is worth 0."""
         transitions, rewards = self.chain(probabilities)
-        return solve(transitions, gamma, rewards, guess)
+        return Solver().solve(transitions, gamma, rewards, guess)
 
 
-def solve(transitions: csr_array, gamma: float, rewards: Floats, guess: Floats | None = None) -> Floats:
-    """v = r + γ P v, where the powers of γ P vanish. The error is at most the residual times the longest expected
-    (discounted) episode.
+class Solver:
+    """Solves v = r + γ P v, where the powers of γ P vanish, for one chain or several that are alike. The error is at
+    most the residual times the longest expected (discounted) episode.
 
-    Chains that mix quickly suit plain BiCGSTAB, and would fill a factorisation in. Those that mix slowly,
-    such as corridors and grids, stall it but factorise well: so a stall brings in a factorisation, of bounded size.
+    Chains that mix quickly suit plain BiCGSTAB, and would fill a factorisation in. Those that mix slowly, such as
+    corridors and grids, stall it but factorise well: so a stall brings in a factorisation, of bounded size, which
+    serves the later chains too.
     """
-    from scipy import sparse
-    from scipy.sparse import linalg
 
-    size = len(rewards)
-    if size <= DENSE_UP_TO:
-        return np.asarray(np.linalg.solve(np.eye(size) - gamma * transitions.toarray(), rewards), float)
-    system = linalg.LinearOperator((size, size), lambda v: v - gamma * (transitions @ v), dtype=float)
-    values, preconditioner = np.zeros(size) if guess is None else guess.copy(), None
-    residual = rewards - system @ values
-    fill_factors = iter([size] if size <= FACTOR_UP_TO else [25, 100])
-    while (error := np.abs(residual).max()) > (goal := RESIDUAL * (np.abs(values).max() + np.abs(rewards).max())):
-        with np.errstate(all="ignore"):
-            rtol = 0.1 * goal / error
-            step = error * linalg.bicgstab(system, residual / error, rtol=rtol, maxiter=ITERATIONS, M=preconditioner)[0]
-            remaining = rewards - system @ (values + step)
-            progress = np.linalg.norm(remaining) / np.linalg.norm(residual)
-        if progress < 1:
-            values, residual = values + step, remaining
-        if not progress < 0.05 and np.abs(residual).max() > goal:
-            if (fill_factor := next(fill_factors, None)) is not None:
-                matrix = (sparse.eye_array(size) - gamma * transitions).tocsc()
-                factors = linalg.spilu(
-                    matrix, drop_tol=1e-12, fill_factor=fill_factor, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0
-                )
-                preconditioner = linalg.LinearOperator(system.shape, factors.solve, dtype=float)
-            elif not progress < 0.9:
-                raise ValueError(
-                    f"the values cannot be solved for: the residual stays at {error:.1e}, as episodes almost "
-                    "never end. Use a smaller gamma"
-                )
-    return values
+    def __init__(self, residual: float = RESIDUAL) -> None:
+        self._residual = residual
+        self._factors: SuperLU[np.float64] | None = None
+
+    def solve(
+        self, chain: csr_array, gamma: float, rewards: Floats, guess: Floats | None = None, *, transposed: bool = False
+    ) -> Floats:
+        from scipy import sparse
+        from scipy.sparse import linalg
+
+        size, transitions = len(rewards), chain.T if transposed else chain
+        if size <= DENSE_UP_TO:
+            return np.asarray(np.linalg.solve(np.eye(size) - gamma * transitions.toarray(), rewards), float)
+        system = linalg.LinearOperator((size, size), lambda v: v - gamma * (transitions @ v), dtype=float)
+        values = np.zeros(size) if guess is None else guess.copy()
+        residual = rewards - system @ values
+        fill_factors = iter([size] if size <= FACTOR_UP_TO else [25, 100])
+        while (error := np.abs(residual).max()) > (goal := self._goal(values, rewards)):
+            with np.errstate(all="ignore"):
+                rtol, inverse = 0.1 * goal / error, self._preconditioner(transposed)
+                step = error * linalg.bicgstab(system, residual / error, rtol=rtol, maxiter=ITERATIONS, M=inverse)[0]
+                remaining = rewards - system @ (values + step)
+                progress = np.linalg.norm(remaining) / np.linalg.norm(residual)
+            if progress < 1:
+                values, residual = values + step, remaining
+            if not progress < 0.05 and np.abs(residual).max() > goal:
+                if (fill_factor := next(fill_factors, None)) is not None:
+                    matrix = (sparse.eye_array(size) - gamma * chain).tocsc()
+                    self._factors = linalg.spilu(
+                        matrix, drop_tol=1e-12, fill_factor=fill_factor, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0
+                    )
+                elif not progress < 0.9:
+                    raise ValueError(
+                        f"the values cannot be solved for: the residual stays at {error:.1e}, as episodes almost "
+                        "never end. Use a smaller gamma"
+                    )
+        return values
+
+    def _goal(self, values: Floats, rewards: Floats) -> float:
+        return float(self._residual * (np.abs(values).max() + np.abs(rewards).max()))
+
+    def _preconditioner(self, transposed: bool) -> LinearOperator[np.float64] | None:
+        from scipy.sparse import linalg
+
+        if (factors := self._factors) is None:
+            return None
+        solve = partial(factors.solve, trans="T" if transposed else "N")
+        return linalg.LinearOperator(factors.shape, solve, dtype=np.float64)

@@ -1,6 +1,6 @@
 """A log with the importance ratio of each step. The engine does the dividing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,9 @@ class WeightedLog(NamedTuple):
     undefined: Flags
     """The states for which the target has no rule, as it never goes there."""
 
-    def step_ratios(self, *, clipped: bool = True) -> Floats:
-        return _native.step_ratios(self.log.spec, self.ratios if clipped else self.ratios._replace(clip=np.inf))
+    def step_ratios(self, **changes: Any) -> Floats:
+        """With any `changes` to the fields of `ratios`."""
+        return _native.step_ratios(self.log.spec, self.ratios._replace(**changes))
 
 
 def weigh(log: Log, policy: object, behavior: object, clip: float | None) -> WeightedLog:

@@ -1,14 +1,15 @@
-"""What a log itself shows of its behaviour policy: actions that it never takes, probabilities that cannot be right,
-and the largest ratio."""
+"""What a log itself shows of its behaviour policy: actions that it never takes, and probabilities that cannot be
+right."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.core.errors import Labelling
-from mcrs.core.table import Table
+from mcrs.core.labels import Labels
 from mcrs.core.types import Flags, Floats
 from mcrs.logs.log import Propensities
 from mcrs.logs.partitions import Partitions
@@ -103,20 +104,9 @@ def _example(weighted: WeightedLog, by_state: Floats, by_pair: Floats, lacking: 
     return f"in {place}, the target policy takes this action, but {lacking} never does"
 
 
-def pair_probabilities(weighted: WeightedLog) -> Table | None:
-    """For each pair, its `Propensities` and then its probability under the target, along a last axis."""
-    log, behavior, target = weighted.log, weighted.behavior, weighted.target
-    if log.action is None or weighted.ratios.behavior is None:
-        return None
-    logged = log.propensities if behavior is None else Propensities.of(log.pair_counts, behavior.probabilities)
-    wanted = np.zeros(logged.rows.shape) if target is None else target.probabilities * log.live[:, None]
-    wanted[weighted.deferred] = logged.greatest[weighted.deferred]
-    return Table(np.array([*logged, wanted]).transpose(1, 2, 0), [log.states, log.actions])
-
-
-def contradiction(pairs: Table) -> str | None:
+def contradiction(logged: Propensities, labels: Sequence[Labels]) -> str | None:
     """Over the rows that took an action, Σ 1/b is expected to be at most the rows that might have."""
-    logged, (states, actions) = Propensities(*pairs.values.transpose(2, 0, 1)[:-1]), pairs.labels
+    states, actions = labels
     by_pair = np.array([logged.rows, logged.inverses, logged.squared_inverses])
     for rows, sums, squares in (by_pair, by_pair.sum(axis=1, keepdims=True)):
         visits = rows.sum(axis=1, keepdims=True)
@@ -140,18 +130,3 @@ def contradiction(pairs: Table) -> str | None:
             f"at least {least[state, action]:.3g}, yet no step in that state has under {least[state].min():.3g}"
         )
     return None
-
-
-def ratio_bound(pairs: Table) -> float:
-    """The largest ratio that any action can have, if the behaviour policy depends on the state alone. The actions
-    that it is not known to take in a state then count as one, with the probability that is left over."""
-    *fields, target = pairs.values.transpose(2, 0, 1)
-    if not (logged := Propensities(*fields)).depend_on_pair_alone:
-        return math.inf
-    is_live = logged.rows.any(axis=1)
-    behavior, target = logged.greatest[is_live], target[is_live]
-    left, wanted = 1 - behavior.sum(axis=1), (target * (behavior == 0)).sum(axis=1)
-    if (left < -ROUNDING).any() or (left[wanted > 0] < ROUNDING).any():
-        return math.inf
-    targets, behaviors = np.append(target, wanted), np.append(behavior, left.clip(ROUNDING))
-    return float(_native.pair_ratios(targets, behaviors, math.inf).max())

@@ -2,191 +2,261 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.core.policy_table import PolicyTable
-from mcrs.core.record import Record
-from mcrs.core.types import Flags, Floats
-from mcrs.engine.records import Outcomes, Sensitivities
+from mcrs.core.types import Array, Flags, Floats
+from mcrs.engine.records import ChainSpec
 from mcrs.logs.log import Log
-from mcrs.models.dynamics import Dynamics, solve
+from mcrs.models.dynamics import Solver
+from mcrs.models.tallies import CUT, ENDED, ONWARD, UNKNOWN, Tallies
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_TIMED_VALUES = 200_000_000
+NEGLIGIBLE_MASS = 1e-9
 
 
-class Tallies(Record):
-    """Counts and sums by pair, which add up over the parts of a log."""
+def share(part: Array | float, whole: Array) -> Floats:
+    """0 where the whole is."""
+    return np.asarray(part / np.where(whole > 0, whole, np.inf))
 
-    visits: Floats
-    rewards: Floats
-    endings: Floats
-    moves: csr_array
-    """A sparse (S·A, S) count of the steps that went on. A cut in an unknown state is neither that nor an ending."""
-    starts: Floats
 
-    @staticmethod
-    def count(log: Log, first: int = 0, stride: int = 1) -> Tallies:
-        """Of the episodes `first::stride`."""
-        from scipy import sparse
+class Averaging(NamedTuple):
+    """How what follows each pair is estimated: by the mean over its own steps, and `smoothing` more steps that are
+    like its state's logged average."""
 
-        own, n_states = _native.tally(log.tabular().spec, len(log.states), first, stride), len(log.states)
-        visits, rewards, endings = (own[name].reshape(n_states, -1) for name in ("visits", "rewards", "endings"))
-        moves = sparse.csr_array((own["move_counts"], (own["move_pairs"], own["move_states"])), (visits.size, n_states))
-        return Tallies(visits, rewards, endings, moves, own["starts"])
+    counts: Floats
+    logged: Floats
+    own: Floats
+    """The share of the estimate that is the pair's own mean."""
 
     @staticmethod
-    def merge(tallies: Iterable[Tallies]) -> Tallies:
-        def added(left: Tallies, right: Tallies) -> Tallies:
-            return Tallies(*(getattr(left, name) + getattr(right, name) for name in Tallies._fields))
+    def of(counts: Floats, smoothing: float) -> Averaging:
+        return Averaging(counts, share(counts, _by_state(counts)[:, None]), share(counts, counts + smoothing))
 
-        return functools.reduce(added, tallies)
+    def means(self, sums: Floats) -> Floats:
+        own = share(sums, self.counts)
+        return np.asarray(self.own * own + (1 - self.own) * _by_state(self.logged * own)[:, None])
 
-    @functools.cached_property
-    def outcomes(self) -> Floats:
-        """The visits whose outcome is known."""
-        return np.asarray(self.endings + self.moves.sum(axis=1).reshape(self.endings.shape))
+    def step_weights(self, target: Floats) -> Floats:
+        """Of one step of each pair, in the target's mean of the `means`."""
+        played = target * self.own
+        return share(played + (1 - _by_state(played))[:, None].clip(0) * self.logged, self.counts)
 
-    def as_model(self) -> _native.Model:
-        """For its graph alone. A pair that was never seen through, and a state that was never left, count as
-        endings."""
-        moves, (n_states, n_actions) = self.moves.tocoo(), self.visits.shape
-        endings = np.where(self.outcomes > 0, self.endings, 1.0).ravel()
-        pair = np.concatenate([moves.row, np.arange(endings.size)]).astype(np.int64)
-        next_state = np.concatenate([moves.col, np.zeros(endings.size)]).astype(np.int64)
-        probability = np.concatenate([moves.data, endings]) / np.maximum(self.outcomes.ravel(), 1)[pair]
-        ends = np.arange(len(pair)) >= moves.nnz
-        outcomes = Outcomes(pair // n_actions, pair % n_actions, next_state, probability, np.zeros(len(pair)), ends)
-        return _native.Model(outcomes._asdict(), n_states, n_actions, None)
+
+class Solution(NamedTuple):
+    chain: csr_array
+    values: Floats
+    """With a row for each step, if there is a horizon."""
+    trapped: Flags
 
 
 class TabularModel:
     """A policy in the fitted model, over `horizon` steps or without a limit.
 
     A pair that the log never shows acts like the logged average of its state, and so does the policy where it has no
-    rule. A state that the log never leaves is worth 0, and so is one where the fitted model traps the policy for ever.
+    rule. A state that the log never leaves is worth `unknown_value`, and one where the fitted model traps the policy
+    for ever is worth 0. The moves from a state stand in for those that were cut on the way to an unknown one.
     """
 
-    def __init__(self, tallies: Tallies, target: PolicyTable | None, gamma: float, horizon: int | None) -> None:
-        from scipy import sparse
-
-        self.tallies, self.gamma, self.horizon = tallies, gamma, horizon
-        self._logged = tallies.visits / np.maximum(tallies.visits.sum(axis=1, keepdims=True), 1)
-        self.target = self._logged if target is None else target.probabilities
+    def __init__(
+        self,
+        tallies: Tallies,
+        target: PolicyTable | None,
+        gamma: float,
+        horizon: int | None,
+        smoothing: float = 0.0,
+        unknown_value: float = 0.0,
+        solver: Solver | None = None,
+    ) -> None:
+        self.tallies, self.gamma, self.horizon, self._solver = tallies, gamma, horizon, solver or Solver()
+        moves, size = tallies.moves, tallies.moves.shape[0] * tallies.moves.shape[1]
+        by_kind = np.bincount(moves.kinds * size + moves.pairs, tallies.counts, 4 * size).reshape(4, *moves.shape)
+        onward = _by_state(by_kind[ONWARD])
+        self._stand_ins = 1 + share(_by_state(by_kind[CUT]), onward)
+        self.of_rewards = Averaging.of(by_kind.sum(axis=0), smoothing)
+        self.of_outcomes = self.of_rewards
+        if by_kind[CUT].any() or by_kind[UNKNOWN].any():
+            self.of_outcomes = Averaging.of(by_kind[ENDED] + self._stand_ins[:, None] * by_kind[ONWARD], smoothing)
+        self.visits, logged = _by_state(self.of_rewards.counts), self.of_rewards.logged
+        self.target = logged if target is None else target.probabilities
         if target is not None and target.fallback is not None:
-            defers = target.fallback.unseen & self._logged.any(axis=1)
-            self.target = np.where(defers[:, None], self._logged, self.target)
-        self._seen = tallies.visits > 0
-        has_rule = self._seen.any(axis=1) & self.target.any(axis=1)
-        self._unseen = np.where(has_rule, (self.target * ~self._seen).sum(axis=1), 1.0)
-        self._played = self.target * self._seen + self._unseen[:, None] * self._logged
-        transitions = sparse.diags_array(1 / np.maximum(tallies.outcomes.ravel(), 1)) @ tallies.moves
-        self._dynamics = Dynamics(tallies.rewards / np.maximum(tallies.visits, 1), transitions.tocsr())
-        self._chain, rewards = self._dynamics.chain(self._played)
+            self.target = np.where((target.fallback.unseen & (self.visits > 0))[:, None], logged, self.target)
 
-        n_states = len(rewards)
-        self._trapped = np.zeros(n_states, bool)
-        if horizon is None:
-            if gamma == 1:
-                self._trapped = _never_leaks(self._chain)
-                self._chain, rewards = sparse.diags_array(1.0 - self._trapped) @ self._chain, rewards * ~self._trapped
-            self._values = solve(self._chain.tocsr(), gamma, rewards)[None]
-            return
-        if horizon * n_states > MAX_TIMED_VALUES:
+        self._reward_sums, self._unknown_value = moves.by_pair(tallies.rewards), unknown_value
+
+    @cached_property
+    def _solution(self) -> Solution:
+        rewards = _by_state(self.of_rewards.step_weights(self.target) * self._reward_sums)
+        rewards[self.visits == 0] = self._unknown_value
+        chain, trapped = self._chain_under(self.of_outcomes.step_weights(self.target)), np.zeros(len(rewards), bool)
+        if self.horizon is None:
+            if self.gamma == 1 and (trapped := _never_leaks(chain)).any():
+                chain.data *= ~trapped[self.tallies.moves.links.origins]
+            return Solution(chain, self._solver.solve(chain, self.gamma, rewards * ~trapped)[None], trapped)
+        if self.horizon * len(rewards) > MAX_TIMED_VALUES:
             raise ValueError(
-                f"a fitted model of {n_states:,} states over {horizon:,} steps has too many values: the limit "
+                f"a fitted model of {len(rewards):,} states over {self.horizon:,} steps has too many values: the limit "
                 f"is {MAX_TIMED_VALUES:,}"
             )
-        self._values = np.zeros((horizon + 1, n_states))
-        for step in reversed(range(horizon)):
-            self._values[step] = rewards + gamma * (self._chain @ self._values[step + 1])
+        return Solution(chain, _native.timed_values(self._timed(chain), rewards).reshape(self.horizon + 1, -1), trapped)
+
+    def _chain_under(self, step_weights: Floats) -> csr_array:
+        """The transitions between states, if each logged step of a pair has this weight."""
+        from scipy import sparse
+
+        moves, n_states = self.tallies.moves, len(self.visits)
+        flows = self.tallies.counts * (step_weights * self._stand_ins[:, None]).ravel()[moves.pairs]
+        probabilities = np.bincount(moves.links.of_moves, flows)[: len(moves.links.ends)]
+        return sparse.csr_array((probabilities, moves.links.ends, moves.links.offsets), shape=(n_states, n_states))
+
+    def _timed(self, chain: csr_array) -> ChainSpec:
+        links = self.tallies.moves.links
+        return ChainSpec(links.offsets, links.ends, self.gamma * chain.data, self.horizon or 0)
+
+    @property
+    def values(self) -> Floats:
+        """At the first step."""
+        return np.asarray(self._solution.values[0])
+
+    @cached_property
+    def start(self) -> Floats:
+        return share(self.tallies.starts, self.tallies.starts.sum())
+
+    @property
+    def value(self) -> float:
+        return float(self.start @ self.values)
+
+    def lasts_for(self, steps: int) -> bool:
+        """Whether a limit of so many steps would make any difference."""
+        chain, _, trapped = self._solution
+        onward, mass = chain.T, self.start
+        for _ in range(0 if trapped.any() else steps):
+            mass = self.gamma * (onward @ mass)
+            if mass.sum() < NEGLIGIBLE_MASS:
+                return False
+        return True
+
+    # As a value model.
 
     def q(self, step: int = 0) -> Floats:
-        """For a value model, which should be near the truth everywhere: unknown states get the mean of the others."""
-        q = self._dynamics.backup(self._values[min(step + 1, len(self._values) - 1)], self.gamma)
-        mean = (q * self.tallies.visits).sum() / max(self.tallies.visits.sum(), 1)
-        by_state = np.where(self._seen.any(axis=1), (q * self._logged).sum(axis=1), mean)
-        return np.where(self._seen, q, by_state[:, None])
+        """It should be near the truth everywhere, so unknown states get the mean of the others."""
+        later = self._solution.values[min(step + 1, len(self._solution.values) - 1)]
+        q = self._mean_rewards + self._mean_onward(self._by_move(later[self.tallies.moves.links.ends]))
+        q[self.visits == 0] = share((q * self.of_rewards.counts).sum(), self.visits.sum())
+        return q
 
-    def fill(self, log: Log, first: int, q: Floats, v: Floats) -> None:
-        """Writes q and v of each step of the episodes `first::2`."""
+    def fill(self, log: Log, chosen: Flags, q: Floats, v: Floats) -> None:
+        """Writes q and v of each step of the `chosen` episodes."""
 
         def tables(step: int) -> tuple[Floats, Floats]:
             table = self.q(step)
             return table.ravel(), (table * self.target).sum(axis=1)
 
         if self.horizon is None:
-            _native.fill_alternate(log.spec, first, *tables(0), q, v)
+            _native.fill_values(log.spec, chosen, *tables(0), q, v)
             return
-        episodes = np.arange(first, len(log), 2)
+        episodes = np.flatnonzero(chosen)
         for step in range(int(log.lengths.max())):
             episodes = episodes[log.lengths[episodes] > step]
             rows, (by_pair, by_state) = log.offsets[episodes] + step, tables(step)
             q[rows], v[rows] = by_pair[log.pairs[rows]], by_state[log.spec.state[rows]]
 
-    @functools.cached_property
-    def _start(self) -> Floats:
-        return np.asarray(self.tallies.starts / self.tallies.starts.sum())
+    @cached_property
+    def _mean_rewards(self) -> Floats:
+        return self.of_rewards.means(self._reward_sums)
+
+    def _by_move(self, by_link: Floats) -> Floats:
+        """The discounted value of what follows each move."""
+        return np.append(self.gamma * by_link, 0.0)[self.tallies.moves.links.of_moves]
+
+    def _mean_onward(self, by_move: Floats) -> Floats:
+        sums = self.tallies.moves.by_pair(self.tallies.counts * by_move)
+        return self.of_outcomes.means(sums * self._stand_ins[:, None])
+
+    # Where the policy goes, and how each step bears on its value.
+
+    def _occupancy_in(self, chain: csr_array) -> tuple[Floats, Floats]:
+        links = self.tallies.moves.links
+        if self.horizon is None:
+            return self._solver.solve(chain, self.gamma, self.start, transposed=True).clip(0), self.values[links.ends]
+        visits, sums = _native.timed_visits(self._timed(chain), self.start, self._solution.values.ravel())
+        # A state that the policy never comes to has no steps to average over.
+        return visits, np.where(visits[links.origins] > 0, share(sums, visits[links.origins]), self.values[links.ends])
+
+    @cached_property
+    def _occupancy(self) -> tuple[Floats, Floats]:
+        return self._occupancy_in(self._solution.chain)
 
     @property
-    def value(self) -> float:
-        return float(self._start @ self._values[0])
+    def occupancy(self) -> Floats:
+        """An episode's discounted visits to each state."""
+        return self._occupancy[0]
 
-    def _occupancies(self, chain: csr_array) -> Iterator[Floats]:
-        """The discounted visits to each state: in all, or step by step where there is a horizon."""
-        onward, visits = chain.T.tocsr(), self._start
-        if self.horizon is None:
-            yield solve(onward, self.gamma, visits)
-        for _ in range(self.horizon or 0):
-            yield visits
-            visits = self.gamma * (onward @ visits)
+    @property
+    def next_values(self) -> Floats:
+        """For each link, the value of its end. With a horizon, that is averaged over the visits to its origin."""
+        return self._occupancy[1]
 
-    @functools.cached_property
+    def offsets(self, next_values: Floats, outcome_weights: Floats) -> Floats:
+        """What turns each move's reward into its residual, R + γ v(S′) − q(S, A). The part for the outcome, where that
+        is known, has these weights by pair."""
+        moves, onward = self.tallies.moves, self._by_move(next_values)
+        onward -= self._mean_onward(onward).ravel()[moves.pairs]
+        if self.of_outcomes is not self.of_rewards:
+            known = np.where(moves.kinds == ONWARD, self._stand_ins[moves.states], moves.kinds == ENDED)
+            onward *= known * np.broadcast_to(outcome_weights, moves.shape).ravel()[moves.pairs]
+        onward -= self._mean_rewards.ravel()[moves.pairs]
+        return onward
+
+    @cached_property
+    def effects(self) -> Floats:
+        """For each move, the weight of its residual in the error of `value`, and its offset: the delta method."""
+        by_reward, by_outcome = (it.step_weights(self.target) for it in (self.of_rewards, self.of_outcomes))
+        weights = (self.occupancy * ~self._solution.trapped)[:, None] * by_reward
+        offsets = self.offsets(self.next_values, share(by_outcome, by_reward))
+        return np.column_stack([weights.ravel()[self.tallies.moves.pairs], offsets])
+
+    @cached_property
     def unseen_mass(self) -> float:
         """The (discounted) probability of meeting an unseen pair."""
-        seen_only = self._dynamics.chain(self.target * self._seen * ~self._trapped[:, None])[0]
-        return float(np.clip(sum(visits @ self._unseen for visits in self._occupancies(seen_only)), 0, 1))
+        seen = self.target * (self.of_rewards.counts > 0) * ~self._solution.trapped[:, None]
+        visits, _ = self._occupancy_in(self._chain_under(share(seen, self.of_outcomes.counts)))
+        unseen = np.where(self.target.any(axis=1), _by_state(self.target * (self.of_rewards.counts == 0)), 1.0)
+        return float(np.clip(visits @ unseen, 0, 1))
 
-    @functools.cached_property
+    @property
     def trapped_mass(self) -> float:
-        if not self._trapped.any():
-            return 0.0
-        return float(np.clip(sum(visits @ self._trapped for visits in self._occupancies(self._chain)), 0, 1))
+        return float(np.clip(self.occupancy @ self._solution.trapped, 0, 1)) if self._solution.trapped.any() else 0.0
 
-    @functools.cached_property
-    def _sensitivities(self) -> Sensitivities:
-        moves, n_actions = self.tallies.moves.tocoo(), self._seen.shape[1]
-        visits, by_move = np.zeros(len(self._start)), np.zeros(moves.nnz)
-        for step, occupancy in enumerate(self._occupancies(self._chain)):
-            visits += occupancy * ~self._trapped
-            onward = self._values[min(step + 1, len(self._values) - 1)]
-            by_move += (occupancy * ~self._trapped)[moves.row // n_actions] * onward[moves.col]
-        known = np.maximum(self.tallies.outcomes.ravel(), 1)
-        by_move *= self.gamma * (self._played.ravel() / known)[moves.row]
-        by_outcome = -np.bincount(moves.row, by_move * moves.data, known.size) / known
-        by_reward = visits[:, None] * self._played / np.maximum(self.tallies.visits, 1)
-        cells = moves.row.astype(np.int32), moves.col.astype(np.int32)
-        return Sensitivities(self._dynamics.rewards.ravel(), by_reward.ravel(), by_outcome, *cells, by_move)
 
-    def influence(self, log: Log) -> Floats:
-        """Each episode's part in the error of `value`, by the delta method."""
-        first = self._values[0][log.spec.state[log.offsets[:-1]]]
-        effects = _native.model_effects(log.spec, self._sensitivities)
-        return np.asarray(effects + (first - self.value) / self.tallies.starts.sum())
+def fitted_within(limit: int | None, is_reached: bool, fit: Callable[[int | None], TabularModel]) -> TabularModel:
+    """The model that `fit` gives for a horizon of `limit`. Without a horizon it is far quicker, and often the same."""
+    if limit is None or is_reached:
+        return fit(limit)
+    unlimited = fit(None)
+    return fit(limit) if unlimited.lasts_for(limit) else unlimited
+
+
+def _by_state(table: Floats) -> Floats:
+    """Quicker than `sum` over so short an axis."""
+    return np.asarray(np.einsum("ij->i", table))
 
 
 def _never_leaks(chain: csr_array) -> Flags:
     """The states from which all probability stays in the chain."""
     from scipy.sparse import csgraph
 
-    leaks = np.flatnonzero(chain.sum(axis=1) < 1 - 1e-12)
-    if len(leaks) == 0:
-        return np.ones(chain.shape[0], bool)
-    return np.asarray(np.isinf(csgraph.dijkstra(chain.T.tocsr(), indices=leaks, unweighted=True, min_only=True)))
+    leaks = chain @ np.ones(chain.shape[0]) < 1 - 1e-12
+    if not leaks.any() or (leaks | (chain @ leaks > 0)).all():
+        return np.full(len(leaks), not leaks.any())
+    backward = chain.T.tocsr()
+    backward.eliminate_zeros()
+    return np.asarray(np.isinf(csgraph.dijkstra(backward, indices=leaks.nonzero()[0], unweighted=True, min_only=True)))

@@ -7,13 +7,13 @@ import numpy as np
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
 from mcrs.core.table import Table
-from mcrs.core.types import Floats
+from mcrs.core.types import Floats, Ints
 from mcrs.engine.records import Lookup, ValueModel
 from mcrs.models.ratios import WeightedLog, by_row
 from mcrs.models.tabular import TabularModel
 
 NEEDS_TABLE = (
-    "model, magic, dr and wdr fit a model, which needs the target policy as a table and not as a column. "
+    "model, magic, drl, dr and wdr fit a model, which needs the target policy as a table and not as a column. "
     "Choose other estimators, such as estimators=['wis', 'wpdis'], or give dr and wdr q= and v= columns"
 )
 
@@ -44,11 +44,11 @@ def given_on_log(weighted: WeightedLog, q: Table | str, v: str | None) -> ValueM
     return _unbiased(from_given_table(q, weighted.target, log.space), weighted)
 
 
-def cross_fitted(weighted: WeightedLog, halves: Sequence[TabularModel], first_episode: int) -> ValueModel:
-    """Episodes go into the two halves alternately, and each gets the values of the other half's model."""
+def cross_fitted(weighted: WeightedLog, models: Sequence[TabularModel], units: Ints) -> ValueModel:
+    """The `units` go into the folds in turn, and each gets the model that was fitted without its fold."""
     q, v = np.empty(weighted.log.n_steps), np.empty(weighted.log.n_steps)
-    for half, model in enumerate(halves):
-        model.fill(weighted.log, (half + first_episode + 1) % 2, q, v)
+    for fold, model in enumerate(models):
+        model.fill(weighted.log, units % len(models) == fold, q, v)
     return _unbiased(ValueModel(Lookup("row", q), Lookup("row", v)), weighted)
 
 

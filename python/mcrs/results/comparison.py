@@ -2,31 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mcrs.core.types import Axes
 from mcrs.display.estimates import plot_comparison
 from mcrs.display.result import Column, Result, Rows, rounded, text
-from mcrs.results.estimate import Estimate, convergence_note, estimate_columns, scope_of, verdict_notes
+from mcrs.results.estimate import Estimate, Interval, convergence_note, estimate_columns, scope_of, verdict_notes
+
+MOST_AT_ONCE, MOST_PRINTED = 10, 4  # policies
+
+
+class Differences(Mapping[tuple[Any, Any], Estimate]):
+    """By `(first, second)`. Those among many policies are worked out only when they are asked for."""
+
+    def __init__(self, names: Iterable[Hashable], find: Callable[[Hashable, Hashable], Estimate]) -> None:
+        """`find` gives a description that has only the method."""
+        self._places = {name: place for place, name in enumerate(names)}
+        self._find: Callable[[Hashable, Hashable], Estimate] | None = find
+        self._found: dict[tuple[Hashable, Hashable], Estimate] = {}
+        if len(self._places) <= MOST_AT_ONCE:
+            self._found, self._find = dict(self), None  # which lets go of the episodes
+
+    def __getitem__(self, key: tuple[Any, Any]) -> Estimate:
+        if key not in self:
+            raise KeyError(f"{key!r} is not two of the policies {list(self._places)}")
+        if key not in self._found:
+            assert self._find is not None
+            first, second = sorted(key, key=self._places.__getitem__)
+            found = self._find(first, second)
+            for (own, other), it in {(first, second): found, (second, first): _negated(found)}.items():
+                self._found[own, other] = replace(
+                    it, description=f"Value of {own} less that of {other}{it.description}"
+                )
+        return self._found[key]
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, tuple) and len(key) == len(self._places.keys() & set(key)) == 2
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return itertools.permutations(self._places, 2)
+
+    def __len__(self) -> int:
+        return math.perm(len(self._places), 2)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)
+
+    def __repr__(self) -> str:
+        return f"<the differences among {list(self._places)}>"
+
+
+def _negated(estimate: Estimate) -> Estimate:
+    interval, own = estimate.confidence_interval, estimate.diagnostics
+    own = replace(own, influential_episodes={episode: -it for episode, it in own.influential_episodes.items()})
+    interval = interval and Interval(-interval.high, -interval.low)
+    return replace(estimate, value=-estimate.value, confidence_interval=interval, diagnostics=own)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     """Several policies and estimators side by side, as `compare` gives.
 
-    `c["name", "wis"]` is an `Estimate`.
+    `c["name", "wis"]` is an `Estimate`. `to_frame()` has a row for each of those, with its sample sizes and reasons.
+    The rows of the first estimator also have the columns `improvement`, `improvement_low` and so on, and
+    `difference[other]`, `difference_low[other]` and so on, for each other policy.
 
     Attributes
     ----------
     estimates : dict
         The `Estimate` for each `(name, estimator)`.
     improvement : dict
-        By name, an `Estimate` of the policy's "wis" value minus the log's mean return. The intervals hold for all
-        the policies together. It is empty on an environment without `behavior`.
+        By name, an `Estimate` of the policy's value, by the first estimator, minus `behavior_value`. It is empty on
+        an environment without `behavior`.
+    difference : mapping
+        By `(first, second)`, an `Estimate` of the first policy's value minus the second's, by the first estimator.
+        Their intervals and those of `improvement` all hold together.
     behavior_value : float or None
-        The log's mean return, or `None` on an environment without `behavior`.
+        The log's mean return, allowing for sampling weights and censoring; `None` on an environment without
+        `behavior`.
     converged : bool or None
         Whether the `tolerance` was met, if there was one. Without `behavior` it is `None`, and each estimate has
         its own.
@@ -36,6 +93,7 @@ class Comparison(Result):
     improvement: dict[Any, Estimate]
     behavior_value: float | None
     converged: bool | None = None
+    difference: Mapping[tuple[Any, Any], Estimate] = field(default_factory=dict)
 
     def __getitem__(self, key: tuple[Hashable, str]) -> Estimate:
         if key not in self.estimates:
@@ -56,12 +114,26 @@ class Comparison(Result):
         -------
         matplotlib.axes.Axes
         """
-        return plot_comparison(self._table_columns(), self.behavior_value, ax)
+        return plot_comparison(self._printed_columns(), self.behavior_value, ax)
 
     def _heading(self) -> str:
         return f"Policy values{scope_of(next(iter(self.estimates.values())))}"
 
-    def _table_columns(self, rows: Rows | None = None) -> dict[str, Column]:
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        (_, first), estimates = next(iter(self.estimates)), list(self.estimates.values())
+        columns = self._printed_columns() | {"episodes": [it.episodes for it in estimates]}
+        columns["effective_sample_size"] = [it.diagnostics.effective_sample_size for it in estimates]
+        columns["reasons"] = ["; ".join(it.reasons) for it in estimates]
+        if self.improvement:
+            gains = [self.improvement[policy] if name == first else None for policy, name in self.estimates]
+            columns |= _paired_columns("improvement", gains)
+        for other in dict.fromkeys(policy for policy, _ in self.estimates) if self.difference else ():
+            own = [self.difference.get((policy, other)) if name == first else None for policy, name in self.estimates]
+            suffix = f"[{other}]" if f"difference[{other}]" not in columns else f"[{other!r}, {type(other).__name__}]"
+            columns |= {name + suffix: it for name, it in _paired_columns("difference", own).items()}
+        return columns
+
+    def _printed_columns(self, rows: Rows | None = None) -> dict[str, Column]:
         policy, estimator = map(list, zip(*self.estimates, strict=True))
         return {"policy": policy, "estimator": estimator, **estimate_columns(list(self.estimates.values()))}
 
@@ -70,13 +142,35 @@ class Comparison(Result):
         if self.behavior_value is not None:
             notes = [f"The policy that made the log earned {text(self.behavior_value)}."]
         notes += [f"{name}: improvement {_judged(gain)}" for name, gain in self.improvement.items()]
+        policies = list(dict.fromkeys(policy for policy, _ in self.estimates))
+        if self.difference and len(policies) <= MOST_PRINTED:
+            notes += [f"{a} less {b}: {_judged(self.difference[a, b])}" for a, b in itertools.combinations(policies, 2)]
         assumptions = dict.fromkeys(assumption for it in self.estimates.values() for assumption in it.assumptions)
         common = [it for it in assumptions if all(it in estimate.assumptions for estimate in self.estimates.values())]
         notes += verdict_notes(common, ())
         notes += [f"Some estimates assume {assumption}." for assumption in assumptions if assumption not in common]
         if not all(it.reliable for it in self.estimates.values()):
             notes.append("Each estimate's `reasons` says why it is not reliable.")
-        return notes + convergence_note(self.converged)
+        remarks: dict[str, None] = {}
+        for (policy, _), estimate in self.estimates.items():
+            remarks |= dict.fromkeys(f"{policy}: {remark}" for remark in estimate.remarks)
+        for policy, gain in self.improvement.items():
+            if not any(it.remarks for (other, _), it in self.estimates.items() if other == policy):
+                remarks |= dict.fromkeys(f"{policy}: {remark}" for remark in gain.remarks)
+        return [*notes, *remarks, *convergence_note(self.converged)]
+
+
+def _paired_columns(prefix: str, estimates: list[Estimate | None]) -> dict[str, Column]:
+    """With nulls in the rows that have none."""
+    given = [it for it in estimates if it is not None]
+    own = estimate_columns(given) | {"reasons": ["; ".join(it.reasons) for it in given]}
+    columns: dict[str, Column] = {}
+    for name, column in own.items():
+        entries = iter(column)
+        columns[prefix if name == "value" else f"{prefix}_{name}"] = [
+            None if it is None else next(entries) for it in estimates
+        ]
+    return columns
 
 
 def _judged(gain: Estimate) -> str:

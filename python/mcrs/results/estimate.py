@@ -37,13 +37,14 @@ class Interval(NamedTuple):
 class Diagnostics:
     """What an `Estimate` rests on.
 
-    The weights W are those of whole episodes, unclipped; on-policy they are all 1. What does not apply, or was not
-    kept, is NaN or empty.
+    The weights W are those of whole episodes, unclipped; on-policy they are all 1. With `markov=True`, the effective
+    sample size and the mean weight are those of the steps' weights, and there is no Pareto k. What does not
+    apply, or was not kept, is NaN or empty.
 
     Attributes
     ----------
     effective_sample_size : float
-        (ΣW)² / ΣW². A reliable estimate needs 100, unless it is exact.
+        (ΣW)² / ΣW². Unless it is exact, a reliable estimate needs 100, or 30 with weights of a known bound.
     mean_weight : float
         Near 1 if the log covers the target policy and its probabilities are right.
     mean_weight_standard_error : float
@@ -62,6 +63,14 @@ class Diagnostics:
         For "model" and "magic": in the fitted model, the probability of meeting a pair that the log never shows.
     trapped_mass : float
         For "model" and "magic": in the fitted model, the probability of never ending.
+    clusters : int or None
+        How many there are, if the log has any.
+    markov_p_value : float
+        With `markov=True`: that of the test of the assumption, which is rejected under 0.01. NaN if no pair has
+        enough visits to test.
+    missing_pairs : dict
+        With `markov=True`: the `(state, action)` pairs whose absence from the log widens the interval most, each
+        with the target's expected visits to it in an episode.
     """
 
     effective_sample_size: float
@@ -74,6 +83,9 @@ class Diagnostics:
     largest_weights: Floats = field(default_factory=lambda: np.empty(0))
     unseen_mass: float = np.nan
     trapped_mass: float = np.nan
+    clusters: int | None = None
+    markov_p_value: float = np.nan
+    missing_pairs: dict[Any, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +115,8 @@ class Estimate(Result):
         Those of the `reasons` that undermine the interval too. Without any, it holds even if this is not reliable.
     assumptions : tuple of str
         What no data could check, such as that the episodes are independent.
+    remarks : tuple of str
+        What would narrow the interval, such as `max_ratio`, or the pairs that the log lacks.
     description : str
         What was estimated, and how.
     time_limit : int or None
@@ -126,6 +140,7 @@ class Estimate(Result):
     converged: bool | None = None
     doubts: tuple[str, ...] = ()
     sums: TableSums | None = None
+    remarks: tuple[str, ...] = ()
 
     @property
     def reliable(self) -> bool:
@@ -195,7 +210,7 @@ class Estimate(Result):
             size, mean = text(found.effective_sample_size), text(found.mean_weight)
             tail = f", Pareto k {found.pareto_k:.2f}" if np.isfinite(found.pareto_k) else ""
             notes.insert(0, f"Effective sample size {size}, mean weight {mean}{tail}.")
-        return notes + verdict_notes(self.assumptions, self.reasons)
+        return [*notes, *verdict_notes(self.assumptions, self.reasons), *self.remarks]
 
 
 def verdict_notes(assumptions: Sequence[str], reasons: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from mcrs.core.space import Space
 from mcrs.core.table import Table, merge_tables
 from mcrs.core.types import Flags, Floats
 from mcrs.engine.moments import Moments
-from mcrs.results.sums import LostWeight, TableSums
+from mcrs.results.sums import LostWeight, TableSums, Units
 
 
 def pool(first: TableSums, second: TableSums) -> TableSums:
@@ -69,7 +69,24 @@ def merge_sums(runs: Sequence[TableSums]) -> TableSums:
         lost=lost,
         target=target,
         inputs=first.inputs | runs[-1].inputs,
+        units=_merged_units(runs, space),
     )
+
+
+def _merged_units(runs: Sequence[TableSums], space: Space) -> Units:
+    if len({tuple(it is None for it in run.units) for run in runs}) > 1:
+        raise ValueError("only some of these have sampling weights or clusters: read all the logs alike")
+    visits = clusters = None
+    if runs[0].units.visits is not None:
+        visits = _moved(merge_tables((Table(it.visits, it.labels) for it in runs), np.add), space)
+    if hashes := [it.units.clusters for it in runs if it.units.clusters is not None]:
+        clusters = np.unique(np.concatenate(hashes))
+        if len(clusters) < sum(map(len, hashes)):
+            raise ValueError(
+                "a cluster lies in more than one part, and a table must have all its episodes at once. Pass a list "
+                "of the parts as the source, or divide the log between clusters"
+            )
+    return Units(visits, clusters)
 
 
 def in_label_order(total: TableSums, first: Space) -> TableSums:
@@ -98,7 +115,8 @@ def with_labels(sums: TableSums, states: Labels, actions: Labels) -> TableSums:
 def _under(sums: TableSums, space: Space) -> TableSums:
     moments = Moments(_moved(Table(sums.moments.sums, sums.labels), space), sums.moments.kind)
     lost = sums.lost and sums.lost._replace(sums=_moved(Table(sums.lost.sums, sums.labels), space))
-    return sums._replace(space=space, moments=moments, lost=lost)
+    visits = None if sums.units.visits is None else _moved(Table(sums.units.visits, sums.labels), space)
+    return sums._replace(space=space, moments=moments, lost=lost, units=sums.units._replace(visits=visits))
 
 
 def _moved(table: Table, space: Space) -> Floats:

@@ -10,7 +10,7 @@ from mcrs.core.origin import GIVEN, Origin, Provenance
 from mcrs.core.record import Record
 from mcrs.core.space import Space
 from mcrs.core.table import Table
-from mcrs.core.types import Flags, Floats, Index
+from mcrs.core.types import Flags, Floats, Hashes, Index
 from mcrs.engine.moments import ModelSpread, Moments
 from mcrs.results.verdict import Basis, check_range, room, t_interval, table_verdict
 
@@ -20,6 +20,14 @@ class LostWeight(NamedTuple):
 
     sums: Floats
     example: str
+
+
+class Units(NamedTuple):
+    """What a table keeps of a log with sampling weights or clusters."""
+
+    visits: Floats | None
+    """To each entry. Its moments have the sum of their sampling weights in place of that."""
+    clusters: Hashes | None
 
 
 class TableSums(Record):
@@ -52,6 +60,11 @@ class TableSums(Record):
     """The policy in the log's states, and NaN in others."""
     inputs: Origin = GIVEN
     """That of the policy and tables that went into these values."""
+    units: Units = Units(None, None)
+
+    @property
+    def visits(self) -> Floats:
+        return self.moments.summary.visits if self.units.visits is None else self.units.visits
 
     @property
     def labels(self) -> list[Labels]:
@@ -120,6 +133,8 @@ class TableSums(Record):
             unseen=unseen,
             gap="" if self.lost is None else self.lost.example,
             is_clipped=self.question["clip"] is not None,
+            clusters=np.inf if self.units.clusters is None else size,
+            counts_clusters=self.units.clusters is not None,
         )
 
     def _guessed_reach(self, mean: Floats, error: Floats, size: Floats) -> tuple[Floats, Floats, Floats]:

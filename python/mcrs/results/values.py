@@ -75,7 +75,7 @@ class Values(HasTable, Result):
         """The values as the rest of mcrs handles them. Its fields may change in any release."""
         sums, summary = self.sums, self.sums.moments.summary
         origin = Origin(learned_from=sums.logs) | Origin(learned_from=sums.inputs.learned_from)
-        return Table(frozen(summary.value), sums.labels, origin, sums.question["gamma"], sums.space, summary.visits)
+        return Table(frozen(summary.value), sums.labels, origin, sums.question["gamma"], sums.space, sums.visits)
 
     @property
     def value(self) -> Floats:
@@ -91,11 +91,11 @@ class Values(HasTable, Result):
     @cached_property
     def count(self) -> Ints:
         """The visits to each entry."""
-        return frozen(self.sums.moments.summary.visits.astype(np.int64))
+        return frozen(self.sums.visits.astype(np.int64))
 
     @property
     def effective_sample_size(self) -> Floats:
-        """(ΣW)² / ΣW² over episodes, where W is the weight that an episode gives the entry."""
+        """(ΣW)² / ΣW² over episodes, or clusters, where W is the weight that one gives the entry."""
         return frozen(self.sums.moments.summary.effective_sample_size)
 
     @cached_property

@@ -18,6 +18,9 @@ Numbers: TypeAlias = Any
 MIN_EFFECTIVE_SAMPLE_SIZE = 100
 AMPLE_SAMPLE_SIZE = 1000
 MIN_FOR_A_RANGE_SEEN = 30  # effective episodes
+MIN_WITH_BOUNDED_WEIGHTS = 30  # the same, out of at least MIN_EFFECTIVE_SAMPLE_SIZE episodes
+MIN_CLUSTERS, MIN_CLUSTERS_FOR_AN_INTERVAL = 30, 10
+MIN_EFFECTIVE_CLUSTERS = 8
 MIN_VARIANCE_SUPPORT = 10
 MAX_PARETO_K, FINITE_VARIANCE_K = 0.7, 0.5
 MAX_PULL = 0.35  # standard errors, by which one episode moves the value
@@ -27,6 +30,7 @@ MIN_SPREAD_SEEN = 0.8  # of the standard error that a model gives
 ROUNDING = 1e-6  # of a mean weight, from probabilities in single precision
 
 INDEPENDENT = "that episodes are independent"
+INDEPENDENT_CLUSTERS = "that clusters are independent"
 ENDED = "that episodes not flagged as cut ran to their end"
 IN_RANGE = "that no return lies far outside those seen"
 TRUE_PROBABILITIES = "that the behaviour probabilities are those with which the actions were really chosen"
@@ -79,6 +83,20 @@ class Basis(NamedTuple):
     """An example of either."""
     is_clipped: bool = False
     """Whether the weights are, so that they fall short of 1 though no episode is missing."""
+    episodes_with_bounded_weights: int = 0
+    """All of them, if no weight can be far above the typical one. Such weights hold no surprises."""
+    has_weights_of_episodes: bool = True
+    """Or else of steps."""
+    clusters: Numbers = math.inf
+    counts_clusters: bool = False
+    """Whether the effective sample size does, as in a table."""
+
+    @property
+    def has_bounded_weights(self) -> bool:
+        return self.episodes_with_bounded_weights >= MIN_EFFECTIVE_SAMPLE_SIZE
+
+    def without_weights(self) -> "Basis":
+        return self._replace(mean_weight=1.0, mean_weight_error=0.0, unsupported=0.0, unseen=0.0)
 
     def weight_departs(self, standard_errors: float) -> tuple[Numbers, Numbers]:
         return departs_from_one(self.mean_weight, self.mean_weight_error, standard_errors)
@@ -128,7 +146,10 @@ class Verdict(NamedTuple):
     """Those of the reasons that undermine the interval too."""
 
     def adding(self, *reasons: str, undermine_interval: bool = False) -> "Verdict":
-        return Verdict(self.reasons + reasons, self.doubts + reasons if undermine_interval else self.doubts)
+        return self.merge(Verdict(reasons, reasons if undermine_interval else ())) if reasons else self
+
+    def merge(self, other: "Verdict") -> "Verdict":
+        return Verdict(*(tuple(dict.fromkeys(own + more)) for own, more in zip(self, other, strict=True)))
 
 
 def verdict(basis: Basis, *, allows_for_weights: bool = True) -> Verdict:
@@ -162,11 +183,22 @@ def _spread_checks(it: Basis) -> Iterator[Check]:
     no_spread = "the returns show no spread, which is no proof that they have none (return_range bounds the interval)"
     yield Check(has_value & (_is_nan(it.standard_error) | _is_nan(it.error_of_returns)), lambda: no_spread)
     yield Check(
-        has_value & (size < MIN_EFFECTIVE_SAMPLE_SIZE),
-        lambda: f"the effective sample size is {size:.3g}, under {MIN_EFFECTIVE_SAMPLE_SIZE}",
+        has_value & (it.clusters < MIN_CLUSTERS),
+        lambda: f"this rests on {it.clusters:.3g} clusters, under {MIN_CLUSTERS}",
+        it.clusters < MIN_CLUSTERS_FOR_AN_INTERVAL,
+    )
+    yield Check(
+        (it.clusters >= MIN_CLUSTERS) & (it.clusters < math.inf) & (it.degrees_of_freedom < MIN_EFFECTIVE_CLUSTERS - 1),
+        lambda: f"about {it.degrees_of_freedom + 1:.0f} large clusters make up the variance",
+    )
+    least_size = MIN_WITH_BOUNDED_WEIGHTS if it.has_bounded_weights else MIN_EFFECTIVE_SAMPLE_SIZE
+    yield Check(
+        has_value & (size < least_size) & (not it.counts_clusters),
+        lambda: f"the effective sample size is {size:.3g}, under {least_size}",
         rests_on_sample & (size < MIN_FOR_A_RANGE_SEEN),
     )
-    rests_on_few = (it.standard_error > 0) & (it.variance_support < MIN_VARIANCE_SUPPORT)
+    least_support = MIN_VARIANCE_SUPPORT * (min(size / MIN_EFFECTIVE_SAMPLE_SIZE, 1) if it.has_bounded_weights else 1)
+    rests_on_few = (it.standard_error > 0) & (it.variance_support < least_support)
     yield Check(rests_on_few, lambda: f"the variance rests on about {it.variance_support:.0f} of the episodes")
     yield Check(
         it.has_heavy_tail,
@@ -196,7 +228,9 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
     def mean_weight(finding: str) -> Callable[[], str]:
         return lambda: f"the mean weight is {it.mean_weight:.3g} ± {it.mean_weight_error:.2g}, {finding}"
 
-    (is_low, is_high), is_impossible = it.weight_departs(2), it.weight_departs(3)[1]
+    # Only unbounded weights of whole episodes make a slight shortfall a sign of heavy ones that are missing.
+    suspicious = 2 if it.has_weights_of_episodes and not it.has_bounded_weights else 3
+    (is_low, is_high), is_impossible = it.weight_departs(suspicious), it.weight_departs(3)[1]
     is_far_above = is_impossible | (it.mean_weight > 3)
     yield Check(is_low, mean_weight("not 1: the log lacks episodes that the target policy would have"), undermine)
     yield Check(is_far_above, mean_weight("far above 1: the behaviour probabilities may be wrong"), is_impossible)

@@ -24,10 +24,10 @@ from mcrs.core.errors import require
 from mcrs.core.labels import Names, as_labels, plain
 from mcrs.core.types import Array
 from mcrs.logs.arrays import library, objects
-from mcrs.storage.migration import from_version_1
+from mcrs.storage.migration import migrated
 from mcrs.storage.schema import SAVED, SCHEMAS, TUPLES
 
-FORMAT, VERSION = "mcrs", 2
+FORMAT, VERSION = "mcrs", 3
 MANIFEST = "manifest.json"
 DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, RuntimeError, OSError)
 MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -211,7 +211,7 @@ def _decode(data: object, array: Callable[[int], Array], version: int) -> object
         return _named_tuple(items[0], tuple(items[1]))(*each(items[2:]))
     if items and isinstance(items[0], dict):
         fields = dict(zip(items[0], each(items[0].values()), strict=True))
-        fields = from_version_1(kind, fields) if version == 1 else fields
+        fields = migrated(kind, fields, version)
         return SCHEMAS[kind].build(**{name: fields[name] for name in SCHEMAS[kind].getters})
     return TUPLES[kind](*each(items)) if kind in TUPLES else FROM_ITEMS[kind](each(items))
 

@@ -6,12 +6,31 @@ import numpy as np
 
 from mcrs.core.origin import GIVEN, Origin
 from mcrs.core.types import Floats
+from mcrs.results.sums import Units
 
 Fields: TypeAlias = dict[str, Any]
 SHIFT = 2  # its place in the weighted moments
 
 
-def from_version_1(kind: str, fields: Fields) -> Fields:
+def migrated(kind: str, fields: Fields, version: int) -> Fields:
+    for step in (_from_version_1, _from_version_2)[version - 1 :]:
+        fields = step(kind, fields)
+    return fields
+
+
+def _from_version_2(kind: str, fields: Fields) -> Fields:
+    added: dict[str, Fields] = {
+        "Policy": {"is_stateless": False},
+        "Episodes": {"cluster": None, "weight": None},
+        "Values": {"units": Units(None, None)},
+        "Estimate": {"remarks": ()},
+        "Diagnostics": {"clusters": None, "markov_p_value": np.nan, "missing_pairs": {}},
+        "Comparison": {"difference": {}},
+    }
+    return fields | added.get(kind, {})
+
+
+def _from_version_1(kind: str, fields: Fields) -> Fields:
     if "description" in fields:
         fields["description"] = fields["description"].replace("γ", "gamma")
     match kind:

@@ -26,13 +26,14 @@ from mcrs.envs._blackjack import Hand, Natural
 from mcrs.envs._racetrack import Car
 from mcrs.exact import Solution
 from mcrs.logs.episodes import Episodes
+from mcrs.logs.frames import MAX_WEIGHT
 from mcrs.logs.log import Log, Reading
 from mcrs.policy import Policy
 from mcrs.results.comparison import Comparison
 from mcrs.results.distribution import Distribution, Knots
 from mcrs.results.estimate import Diagnostics, Estimate, Interval
 from mcrs.results.study import Study
-from mcrs.results.sums import LostWeight, TableSums
+from mcrs.results.sums import LostWeight, TableSums, Units
 from mcrs.results.values import Values
 
 MOMENTS_BY_WIDTH = {4: "visit", 6: "ranged", 8: "return", 9: "weighted", 12: "ranged weighted", 24: "ordinary"}
@@ -92,6 +93,10 @@ def _episodes(ordered: bool, **others: Any) -> Episodes:
             _array(name, codes, np.int32, steps, (0, len(labels) - 1))
     if log.behavior_prob is not None:
         _array("probabilities", log.behavior_prob, np.float64, steps, (_native.MIN_PROBABILITY, 1 + 1e-6))
+    if log.cluster is not None:
+        _array("clusters", log.cluster, log.cluster.dtype, episodes)
+    if log.weight is not None:
+        _array("weights", log.weight, np.float64, episodes, (0, MAX_WEIGHT))
     if log.allowed is not None:
         _array("masks", log.allowed, np.bool_, (len(log.states), len(log.actions)))
     step_limit("time_limit", log.time_limit)
@@ -106,6 +111,8 @@ def _values(states: Labels, actions: Labels, allowed: Flags, layout: Layout, mom
     _expect((kind == "return") == (not shape), "moments")
     if sums.exact is not None:
         _array("exact", sums.exact, np.bool_, shape)
+    if sums.units.visits is not None:
+        _array("visits", sums.units.visits, np.float64, shape)
     return Values(sums)
 
 
@@ -159,33 +166,39 @@ Schema("Origin", Origin).keep("is_estimated learned_from")
 Schema("Fallback", Fallback).keep("unseen usual")
 Schema("Reading", Reading).keep("rows keeps_order has_exact_labels has_ids is_flagged steps")
 Schema("LostWeight", LostWeight).keep("sums example")
+Schema("Units", Units).keep("visits clusters")
 Schema("ModelSpread", ModelSpread).keep("mean variance reward_span")
-Schema("Comparison", Comparison).keep("estimates improvement behavior_value converged")
+Schema("Comparison", Comparison).keep(
+    "estimates improvement behavior_value converged", difference=lambda it: dict(it.difference)
+)
 Schema("Study", Study).keep("exact_value estimators episodes values low high confidence_level")
 Schema("Solution", Solution).keep("policy state_values action_values")
 Schema("History", History).keep("episodes mean_return changes")
 
 policy = Schema("Policy", Policy, _policy)
-policy.keep("is_bare has_bare_actions origin fallback uniform_share", within="table.", table="table.as_given")
+policy.keep(
+    "is_bare is_stateless has_bare_actions origin fallback uniform_share", within="table.", table="table.as_given"
+)
 policy.keep("states actions allowed layout", within="table.space.")
 
 episodes = Schema("Episodes", Episodes, _episodes)
 episodes.keep("state action reward behavior_prob truncated last_state ids states actions allowed", within="log.")
-episodes.keep("time_limit layout offsets extra lineage reading", within="log.", ordered="log.is_ordered")
+episodes.keep("time_limit layout offsets extra cluster weight lineage reading", within="log.", ordered="log.is_ordered")
 
 values = Schema("Values", Values, _values)
 values.keep("episodes steps confidence_level return_range description remarks question seeds logs", within="sums.")
-values.keep("exact bounds converged assumptions doubts model lost target inputs", within="sums.")
+values.keep("exact bounds converged assumptions doubts model lost target inputs units", within="sums.")
 values.keep(moments="sums.moments.sums")
 values.keep("states actions allowed layout", within="sums.space.")
 
 estimate = Schema("Estimate", Estimate, _estimate)
 estimate.keep("value standard_error confidence_interval episodes diagnostics reasons confidence_level description")
-estimate.keep("time_limit assumptions converged doubts", pool=lambda it: it.sums and Values(it.sums))
+estimate.keep("time_limit assumptions converged doubts remarks", pool=lambda it: it.sums and Values(it.sums))
 
 diagnostics = Schema("Diagnostics", Diagnostics)
 diagnostics.keep("effective_sample_size mean_weight mean_weight_standard_error pareto_k variance_support")
 diagnostics.keep("effective_sample_size_by_step influential_episodes largest_weights unseen_mass trapped_mass")
+diagnostics.keep("clusters markov_p_value missing_pairs")
 
 distribution = Schema("Distribution", Distribution, _distribution)
 distribution.keep("returns cumulative episodes confidence_level return_range time_limit reasons assumptions")

@@ -1,0 +1,154 @@
+"""The weighted returns of whole episodes, and the bounds on a policy's value that rest on nothing else."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.record import Record
+from mcrs.core.types import Floats
+from mcrs.estimators.point import SIMPLE, Design, Exposure, PointEstimate, mean_of
+from mcrs.estimators.sample import Sample, once
+from mcrs.estimators.support import Support, largest_ratio
+from mcrs.estimators.terms import EpisodeTerms, unclipped_terms
+from mcrs.estimators.weights import EpisodeWeights, weighted_mean_of
+from mcrs.models.support import SURELY_SEEN
+from mcrs.results.estimate import Interval
+from mcrs.results.verdict import Basis, check_range, departs_from_one, room
+
+NEAR_THE_BOUND = 3  # times the typical weight
+
+
+class Evidence(Record):
+    weights: EpisodeWeights
+    returns: Floats
+    design: Design
+    return_range: tuple[float, float] | None
+    weight_bound: float = math.inf
+    """The most that a weight can be when it first passes all those seen."""
+    lost: float = 0.0
+    """The share of the target's episodes that no bound on the weights accounts for."""
+
+    @cached_property
+    def mean_return(self) -> PointEstimate:
+        return weighted_mean_of(self.weights, self.returns, self.design)
+
+    @cached_property
+    def mean_weight(self) -> tuple[float, float]:
+        """With its standard error."""
+        if self.design is SIMPLE:
+            return self.weights.mean
+        mean = mean_of(self.weights.in_range, self.design)
+        return mean.value, float(np.nan_to_num(mean.standard_error, nan=0 if len(mean.by_unit) > 1 else np.inf))
+
+    @cached_property
+    def seen_range(self) -> tuple[float, float]:
+        return float(self.returns.min()), float(self.returns.max())
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        low, high = self.return_range or self.seen_range
+        return min(low, self.seen_range[0]), max(high, self.seen_range[1])
+
+    @property
+    def lacks_spread(self) -> bool:
+        least, most = self.seen_range
+        return self.return_range is None and most - least <= 1e-13 * abs(most)
+
+    @cached_property
+    def is_unbounded(self) -> bool:
+        """The range of the returns seen is only a guess at that of the returns that are missing."""
+        return self.lacks_spread or (self.return_range is None and departs_from_one(*self.mean_weight, 3)[0])
+
+    def exposure(self, centre: float) -> Exposure:
+        """Of an estimator that puts missing weight at the `centre`."""
+        below, above = max(centre - self.bounds[0], 0), max(self.bounds[1] - centre, 0)
+        is_in_doubt = self.lacks_spread or any(departs_from_one(*self.mean_weight, 3))
+        weight = math.inf if is_in_doubt else self.weight_bound / self.design.total(len(self.returns))
+        return Exposure(weight, below, above, self.lost * below, self.lost * above)
+
+    @cached_property
+    def shrunk_weights(self) -> Floats:
+        """Dividing by a mean weight over 1 keeps the weighted estimate inside an interval, and its ends apart."""
+        weights = self.weights.in_range
+        mean = float(weights.sum()) / self.design.total(len(weights))
+        return weights / mean if mean > 1 else weights
+
+    def plain_interval(
+        self, method: Literal["likelihood", "betting"], level: float, other: Evidence | None = None
+    ) -> Interval:
+        """For the value, less that of any `other` policy on the same episodes.
+
+        With d the distance of a return from one end of the range, W d cannot be negative, so its mean has a lower
+        bound whatever the weights' tail: weight that the log lacks counts as being at that end.
+        """
+        if self.is_unbounded or (other is not None and other.is_unbounded):
+            return Interval(-math.inf, math.inf)
+        low, high = self.bounds
+        above, below = self.returns - low, high - self.returns
+        if other is None:
+            above *= self.shrunk_weights
+            below *= self.shrunk_weights
+            return Interval(low + self._least_mean(above, method, level), high - self._least_mean(below, method, level))
+        own, others = self.shrunk_weights, other.shrunk_weights
+        gain, loss = (
+            self._least_mean(own * a + others * b, method, level) for a, b in ((above, below), (below, above))
+        )
+        return Interval(gain - (high - low), (high - low) - loss)
+
+    def _least_mean(self, terms: Floats, method: Literal["likelihood", "betting"], level: float) -> float:
+        total = self.design.total(len(terms))
+        if method == "betting":
+            by_unit = self.design.by_unit(terms)
+            return _native.lower_bound(by_unit, len(by_unit) / total, 0.0, method, (1 - level) / 2)
+        mean = mean_of(terms, self.design)
+        return max(mean.value - mean.margin(-1, mean.value * self.design.heaviest / total, level), 0.0)
+
+
+@once
+def evidence(sample: Sample) -> Evidence:
+    terms, support, design = unclipped_terms(sample), sample[Support], sample[EpisodeTerms].design
+    seen = Evidence(terms.weights, sample[EpisodeTerms].whole_returns, design, sample.estimand.return_range)
+    check_range(seen.return_range, *seen.seen_range)
+    ratio, is_loose = largest_ratio(sample)
+    if not math.isfinite(ratio):
+        return seen
+    bound = max(terms.heaviest, design.heaviest) * ratio
+    if is_loose and sample.horizon.longest == 1 and len(seen.returns) >= SURELY_SEEN * ratio:
+        bound = float(terms.weights.in_range.max())  # each action has been offered often enough to show its ratio
+    lost = min(support.unseen / support.episodes, 1) if support.is_estimated else 0.0
+    if support.hides_gaps:
+        lost = max(lost, 1 - seen.mean_weight[0])
+    return seen._replace(weight_bound=bound, lost=lost)
+
+
+@once
+def basis_of_weights(sample: Sample) -> Basis:
+    """All of a `Basis` that does not depend on the estimate."""
+    seen = evidence(sample)
+    returns, (least, most), weights = seen.mean_return, seen.seen_range, seen.weights
+    centre, size = (least + most) / 2 if math.isnan(returns.value) else returns.value, weights.effective_sample_size
+    variance = math.nan if sample.known is None or sample.known.variance is None else float(sample.known.variance)
+    typical_weight = seen.mean_weight[0] * seen.design.total(len(seen.returns)) / (size or 1)
+    basis = Basis(
+        returns.value,
+        returns.standard_error,
+        returns.degrees_of_freedom,
+        size,
+        centre - least,
+        most - centre,
+        *room(centre, seen.return_range, sample.known),
+        is_bounded=seen.return_range is not None,
+        mean_of_returns=centre,
+        error_of_returns=returns.standard_error,
+        model_error=math.sqrt(variance / len(seen.returns)),
+        mean_weight=seen.mean_weight[0],
+        mean_weight_error=seen.mean_weight[1],
+        episodes_with_bounded_weights=len(seen.returns) * (seen.weight_bound <= NEAR_THE_BOUND * typical_weight),
+        clusters=math.inf if seen.design.clusters is None else len(returns.by_unit),
+    )
+    return sample[Support].with_gaps(basis)

@@ -1,0 +1,107 @@
+"""The default interval, by empirical likelihood."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from mcrs.estimators.evidence import Evidence, evidence
+from mcrs.estimators.point import Exposure, PointEstimate
+from mcrs.estimators.quantity import Quantity
+from mcrs.estimators.sample import Sample, once
+from mcrs.estimators.support import Support, largest_ratio
+from mcrs.results.estimate import Interval
+from mcrs.results.verdict import t_margins
+
+UNBOUNDED = Interval(-math.inf, math.inf)
+WORTH_A_BOUND = 2 / 3  # of the width
+
+
+def likelihood_interval(quantity: Quantity, level: float) -> Interval:
+    """From the weighted returns or, if that is narrower, from the influences of the estimator itself.
+
+    Going by the width, and not by each end, keeps two estimates' errors from both counting against the coverage.
+    """
+    if quantity.against is None:
+        common = _of_one_policy(quantity.sample, level)
+    else:
+        common = _of_weighted_returns(quantity.by_returns, level)
+    if (own := quantity.bounding) is None or not math.isfinite(own.exposure.weight):
+        return common
+    if _width(common) <= 2 * _quantile(level) * own.point.standard_error:
+        return common
+    interval = _widened(clipped(own.point.interval(own.exposure, level), quantity.limits), own, level)
+    return interval if 0 < _width(interval) < _width(common) else common
+
+
+@once
+def _of_one_policy(sample: Sample, level: float) -> Interval:
+    return _of_weighted_returns(Quantity(sample, "wis", None), level)
+
+
+def _of_weighted_returns(quantity: Quantity, level: float) -> Interval:
+    interval = weighted_interval(quantity.point, quantity.exposure, level, *map(evidence, quantity.samples))
+    return _widened(interval, quantity, level)
+
+
+def weighted_interval(
+    point: PointEstimate, exposure: Exposure, level: float, seen: Evidence, other: Evidence | None = None
+) -> Interval:
+    """With a bound on the weights, the noise of their mean cancels. Each end is the tighter of that and the plain one,
+    which starts from an estimate that is never further in."""
+    bounded = point.interval(exposure, level)
+    pull = exposure.weight * max(exposure.below, exposure.above) * point.design_effect
+    if pull * _quantile(level) <= point.standard_error and not exposure.lost_below + exposure.lost_above:
+        low, high = seen.bounds
+        return clipped(bounded, (low, high) if other is None else (low - high, high - low))
+    plain = seen.plain_interval("likelihood", level, other)
+    return Interval(max(plain.low, bounded.low), min(plain.high, bounded.high))
+
+
+def _widened(interval: Interval, quantity: Quantity, level: float) -> Interval:
+    """A bound that rests on the range seen, with room for the returns that are known or likely to lie beyond it."""
+    if quantity.limits is not None or not math.isfinite(interval.low):
+        return interval
+    for basis in quantity.bases:
+        if basis.lacks_returns:
+            return UNBOUNDED
+        if basis.has_heavy_tail or basis.lacks_spread or basis.leaves_room:
+            below, above = t_margins(basis.without_weights(), level)
+            interval = hull(interval, Interval(basis.value - below, basis.value + above))
+    return interval
+
+
+def ratio_bound_remarks(quantity: Quantity, interval: Interval, level: float) -> list[str]:
+    """Names `max_ratio`, if the log shows no bound and one near the weights seen would narrow the interval much."""
+    point, samples = quantity.by_returns.point, quantity.judged
+    if not 2 * _quantile(level) * point.standard_error < WORTH_A_BOUND * _width(interval) < math.inf:
+        return []
+    if all(math.isfinite(largest_ratio(it).ratio) for it in samples) or any(
+        it[Support].unsupported_share for it in samples
+    ):
+        return []
+    heaviest = max(float(evidence(it).weights.largest[-1]) / evidence(it).weights.total for it in samples)
+    width = _width(point.interval(quantity.by_returns.exposure._replace(weight=heaviest), level))
+    if not width < WORTH_A_BOUND * _width(interval):
+        return []
+    return [
+        "The log shows no bound on the ratios of the actions that were not taken. If you know one, max_ratio= may make "
+        f"the interval up to {_width(interval) / width:.2g} times narrower."
+    ]
+
+
+def _quantile(level: float) -> float:
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def _width(interval: Interval) -> float:
+    return float(interval.high - interval.low)
+
+
+def hull(first: Interval, second: Interval) -> Interval:
+    return Interval(float(np.fmin(first.low, second.low)), float(np.fmax(first.high, second.high)))
+
+
+def clipped(interval: Interval, limits: tuple[float, float] | None) -> Interval:
+    least, most = limits or UNBOUNDED
+    return Interval(min(max(interval.low, least), most), min(max(interval.high, least), most))

@@ -1,0 +1,153 @@
+"""A point estimate with each episode's influence on it, and how far such influences leave it in doubt."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.record import Record
+from mcrs.core.types import Floats, Ints
+from mcrs.engine.records import Spread
+from mcrs.results.estimate import Interval
+from mcrs.results.verdict import t_quantile
+
+INFLUENTIAL = 5  # episodes that are listed
+
+
+class Design(Record):
+    """How the episodes were sampled. A *unit* is what is independent: a cluster, or else an episode."""
+
+    weights: Floats | None = None
+    clusters: Ints | None = None
+    """Each episode's, numbered from 0 with no gaps."""
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else self.weights * values
+
+    def total(self, episodes: int) -> float:
+        return episodes if self.weights is None else self._total
+
+    @cached_property
+    def _total(self) -> float:
+        return 0.0 if self.weights is None else float(self.weights.sum())
+
+    @cached_property
+    def heaviest(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.max())
+
+    def by_unit(self, values: Floats) -> Floats:
+        return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values), float)
+
+    @cached_property
+    def variance_shares(self) -> tuple[Floats, Floats]:
+        """Each cluster's share of a variance: if its episodes are independent, and if they are all alike."""
+        assert self.clusters is not None
+        weights = self.weighted(np.ones(len(self.clusters)))
+        apart, alike = self.by_unit(weights**2), self.by_unit(weights) ** 2
+        return apart / apart.sum(), alike / alike.sum()
+
+
+SIMPLE = Design()
+
+
+class Exposure(NamedTuple):
+    """What the episodes that a sample lacks could do to an estimate."""
+
+    weight: float
+    """The most that one of them can weigh, as a share of all the sampling weight."""
+    below: float
+    above: float
+    """How far its outcome can lie from what the estimator expects."""
+    lost_below: float = 0.0
+    lost_above: float = 0.0
+    """How far those that the log cannot show at all can move the value."""
+
+
+class PointEstimate(Record):
+    """A value, and each episode's influence on it: the variance is about the sum of the units' squared influences."""
+
+    value: float
+    deviations: Floats
+    unit: float = 1.0
+    """What turns the deviations into influences."""
+    weights: Floats | None = None
+    """For a weighted mean, whose bootstrap must divide by each resample's own total."""
+    design: Design = SIMPLE
+
+    @property
+    def influence(self) -> Floats:
+        return self.deviations * self.unit
+
+    def minus(self, other: PointEstimate) -> PointEstimate:
+        deviations = other.deviations * (-other.unit / self.unit)
+        deviations += self.deviations
+        return PointEstimate(self.value - other.value, deviations, self.unit, design=self.design)
+
+    @cached_property
+    def by_unit(self) -> Floats:
+        return self.design.by_unit(self.deviations)
+
+    @cached_property
+    def spread(self) -> Spread:
+        """Over episodes."""
+        return Spread(**_native.spread(self.deviations, self.unit, self.value, INFLUENTIAL))
+
+    @cached_property
+    def _spread_of_units(self) -> Spread:
+        if self.design.clusters is None:
+            return self.spread
+        return Spread(**_native.spread(self.by_unit, self.unit, self.value, 1))
+
+    @property
+    def standard_error(self) -> float:
+        return self._spread_of_units.standard_error
+
+    @cached_property
+    def design_effect(self) -> float:
+        """How many episodes of a cluster act as one. Without a spread, all may."""
+        if self.design.clusters is None:
+            return 1.0
+        effect = (self.standard_error / self.spread.standard_error) ** 2
+        return max(effect, 1.0) if math.isfinite(effect) else len(self.deviations) / len(self.by_unit)
+
+    @cached_property
+    def degrees_of_freedom(self) -> float:
+        """Satterthwaite's, for clusters of unequal size."""
+        if self.design.clusters is None:
+            return len(self.deviations) - 1
+        apart, alike = self.design.variance_shares
+        shares = alike + (apart - alike) / self.design_effect
+        return max(1 / float(shares @ shares) - 1, min(len(shares) - 1, 1))
+
+    def margin(self, side: Literal[-1, 1], pull: float, level: float) -> float:
+        """How far the truth may lie to one `side`, by empirical likelihood, if one more episode could move the value
+        that way by `pull`."""
+        units, spread = len(self.by_unit), self._spread_of_units
+        threshold = NormalDist().inv_cdf((1 - level) / 2) ** 2
+        if self.design.clusters is not None:
+            threshold = float(t_quantile(level, self.degrees_of_freedom)) ** 2 * units / max(units - 1, 1)
+        floor = units * max(pull * self.design_effect, spread.most if side > 0 else -spread.least) * (1 + 1e-12)
+        if not math.isfinite(floor + threshold):
+            return math.inf
+        return floor - _native.lower_bound(self.by_unit, -side * self.unit * units, floor, "likelihood", threshold)
+
+    def interval(self, exposure: Exposure, level: float) -> Interval:
+        if not math.isfinite(exposure.weight + exposure.below + exposure.above + self.value):
+            return Interval(-math.inf, math.inf)
+        below = self.margin(-1, exposure.weight * exposure.below, level) + exposure.lost_below
+        above = self.margin(1, exposure.weight * exposure.above, level) + exposure.lost_above
+        return Interval(self.value - below, self.value + above)
+
+
+def mean_of(terms: Floats, design: Design = SIMPLE, shift: float = 0.0) -> PointEstimate:
+    """Of `terms` that have their sampling weights in them, plus a `shift`."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = design.total(len(terms))
+        value = float(terms.sum() / total)
+        deviations = terms - (value if design.weights is None else value * design.weights)
+        return PointEstimate(value + shift, deviations, 1 / total, design=design)

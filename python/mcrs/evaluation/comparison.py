@@ -1,0 +1,212 @@
+"""Several policies side by side, and the differences between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from statistics import NormalDist
+from typing import Any, TypeVar
+
+from numpy.typing import ArrayLike
+
+from mcrs.core.arguments import shown
+from mcrs.core.docstrings import documented
+from mcrs.core.errors import Interrupted
+from mcrs.core.types import DEFAULT, Executor, PolicyLike, Seed, StartLike, StepLimit, TableLike
+from mcrs.engine.run import Resources, draw_seed
+from mcrs.environments.sampler import Sampler
+from mcrs.estimators import report
+from mcrs.estimators.evidence import evidence
+from mcrs.estimators.quantity import Quantity
+from mcrs.estimators.sample import Query
+from mcrs.estimators.simultaneous import MOST_CORRELATED, bonferroni_level, simultaneous_level
+from mcrs.evaluation import keywords
+from mcrs.evaluation.answer import answer, estimate_of, one_value
+from mcrs.evaluation.passes import Samples, read_policies
+from mcrs.evaluation.request import Request, Source
+from mcrs.logs.partitions import Parts
+from mcrs.results.comparison import Comparison, Differences
+from mcrs.results.estimate import Estimate, Interval
+
+T = TypeVar("T")
+
+
+@documented()
+def compare(
+    source: Source,
+    policies: Mapping[Any, PolicyLike | str | None],
+    *,
+    estimators: Iterable[str] | None = None,
+    episodes: int | None = None,
+    tolerance: float | None = None,
+    gamma: float = 1.0,
+    start: StartLike = None,
+    first_action: Hashable = None,
+    exploring_starts: bool = False,
+    time_limit: StepLimit = DEFAULT,
+    max_steps: StepLimit = DEFAULT,
+    reward: str | None = None,
+    behavior: PolicyLike | None = None,
+    q: ArrayLike | str | Mapping[Any, ArrayLike | str] | None = None,
+    v: str | Mapping[Any, str] | None = None,
+    clip: float | None = None,
+    baseline: float | None = None,
+    lookahead: int | None = None,
+    tail: TableLike | None = None,
+    censoring: str | None = None,
+    interval: str | None = "auto",
+    confidence_level: float = 0.95,
+    n_resamples: int = 1000,
+    return_range: tuple[float, float] | None = None,
+    max_ratio: float | None = None,
+    rng: Seed = None,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Estimate the values of several policies, by several estimators, in shared passes over one log.
+
+    Each policy also gets its improvement on the behaviour policy, and its difference from each other one. Those are
+    paired, by the first estimator and the chosen interval, and all their intervals hold together. On an environment
+    without `behavior`, each policy is simulated by itself, and there is no behaviour policy to improve on.
+
+    Parameters
+    ----------
+    policies : dict
+        The policies by name, each in any form that `policy_value` takes.
+    estimators : str or iterable of str, optional
+        Any that `policy_value` takes. By default "wis", "wdr" and "model". Those that fit a model need the policies
+        as tables, so the default leaves them out if any is a column.
+    q : Values, array_like, str or dict, optional
+        The value model of "dr" and "wdr": an (S, A) table, the name of an `extra` column with the value of each
+        logged pair, or a dict of those by the name of the policy. By default one is fitted for each policy.
+    v : str or dict, optional
+        With columns for `q`: the `extra` column with the mean of q under the policy in each state. Several
+        policies need a dict of columns by name.
+
+    Returns
+    -------
+    Comparison
+
+    Raises
+    ------
+    NonTerminatingError
+        If γ = 1, there is no time limit and a policy may never end; or if an episode passes `max_steps`.
+    SupportError
+        If, on an `MDP`, a policy takes an action that `behavior` never does. On a log that goes in `reasons`.
+    """
+    if not isinstance(policies, Mapping) or not policies:
+        raise TypeError(f"policies must be a dict of one or more policies by name, not {shown(policies)}")
+    qs, vs = _by_policy("q", q, policies), _by_policy("v", v, policies)
+    if isinstance(v, str) and len(policies) > 1:
+        raise ValueError(
+            "v is the mean of q under one policy, so one column cannot serve several: pass v= a dict of columns by the "
+            "name of the policy"
+        )
+    queries = {
+        name: keywords.query(policy, behavior, qs[name], vs[name], clip, baseline, max_ratio)
+        for name, policy in policies.items()
+    }
+    parts = keywords.source(source)
+    request = Request(
+        parts,
+        queries,
+        keywords.estimators(_default_estimators(parts, queries) if estimators is None else estimators),
+        keywords.estimand(gamma, time_limit, reward, lookahead, tail, return_range, censoring=censoring),
+        keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
+        keywords.uncertainty(interval, confidence_level, n_resamples),
+        Resources(threads, executor, progress),
+        rng,
+        is_comparison=True,
+    ).checked()
+    if isinstance(request.source, Sampler) and behavior is None:
+        return _compare_on_policy(request)
+    with request.run() as run:
+        return answer(request, run, _comparison)
+
+
+def _default_estimators(source: Sampler | Parts, queries: Mapping[Hashable, Query]) -> list[str]:
+    """Those that need a table of the policy are left out if there is none."""
+    if not isinstance(source, Sampler):
+        queries = read_policies(source, queries)[1]
+    if not any(isinstance(it.policy, str) for it in queries.values()):
+        return ["wis", "wdr", "model"]
+    return ["wis", "wdr"] if all(it.q is not None for it in queries.values()) else ["wis"]
+
+
+def _comparison(request: Request, samples: Samples) -> Comparison:
+    estimates = {
+        (policy, name): estimate_of(sample, name, request)
+        for policy, sample in samples.items()
+        for name in request.estimators
+    }
+    name, uncertainty, logged = next(iter(request.estimators)), request.uncertainty, next(iter(samples.values())).logged
+    assert logged is not None
+    gains = {policy: Quantity(sample, name, request.estimator, logged) for policy, sample in samples.items()}
+    level = bonferroni_level(uncertainty.level, len(samples) + 1)
+    if uncertainty.method and not uncertainty.method.holds_at_any_size and 1 < len(samples) < MOST_CORRELATED:
+        points = [*(it.points[0] for it in gains.values()), evidence(logged).mean_return]
+        level = simultaneous_level(uncertainty.level, [it.by_unit * it.unit for it in points])
+
+    def difference(first: Hashable, second: Hashable) -> Estimate:
+        quantity = Quantity(samples[first], name, request.estimator, samples[second])
+        return report.estimate(quantity, "", uncertainty, level)
+
+    subject = "Improvement on the policy that made the log"
+    improvement = {policy: report.estimate(gains.pop(policy), subject, uncertainty, level) for policy in samples}
+    return Comparison(
+        estimates, improvement, evidence(logged).mean_return.value, None, Differences(samples, difference)
+    )
+
+
+def _compare_on_policy(request: Request) -> Comparison:
+    """Each policy is simulated by itself."""
+    seeds = [draw_seed(request.rng) + place for place in range(len(request.queries))]
+    estimates: dict[tuple[Any, str], Estimate] = {}
+    for (policy, query), seed in zip(request.queries.items(), seeds, strict=True):
+        for name, estimator in request.estimators.items():
+            own = query if estimator.takes_q else query._replace(q=None)
+            alone = request._replace(queries={None: own}, estimators={name: estimator}, rng=seed, is_comparison=False)
+            try:
+                estimates[policy, name] = one_value(alone)
+            except Interrupted as stop:
+                raise Interrupted(partial(_compared_so_far, estimates, (policy, name), stop)) from stop
+    name, level = next(iter(request.estimators)), request.uncertainty.level
+    levels = level, bonferroni_level(level, len(request.queries))
+    widening = NormalDist().inv_cdf((1 + levels[1]) / 2) / NormalDist().inv_cdf((1 + levels[0]) / 2)
+
+    def difference(first: Hashable, second: Hashable) -> Estimate:
+        return _independent_difference(estimates[first, name], estimates[second, name], widening)
+
+    return Comparison(estimates, {}, None, None, Differences(request.queries, difference))
+
+
+def _independent_difference(first: Estimate, second: Estimate, widening: float) -> Estimate:
+    """The margins add in quadrature."""
+    value, interval = first.value - second.value, None
+    if (own := first.confidence_interval) and (other := second.confidence_interval):
+        below = math.hypot(first.value - own.low, other.high - second.value)
+        above = math.hypot(own.high - first.value, second.value - other.low)
+        interval = Interval(value - widening * below, value + widening * above)
+    texts: dict[str, Any] = {
+        name: tuple(dict.fromkeys(getattr(first, name) + getattr(second, name)))
+        for name in ("reasons", "doubts", "assumptions", "remarks")
+    }
+    error = math.hypot(first.standard_error, second.standard_error)
+    difference = replace(first, value=value, standard_error=error, confidence_interval=interval, **texts)
+    return replace(difference, description=first.description.removeprefix("Policy value"), converged=None, sums=None)
+
+
+def _compared_so_far(finished: dict[tuple[Any, str], Estimate], key: tuple[Any, str], stop: Interrupted) -> object:
+    estimates = finished if stop.partial is None else finished | {key: stop.partial}
+    return Comparison(estimates, {}, None) if estimates else None
+
+
+def _by_policy(role: str, given: Mapping[Hashable, T] | T, names: Collection[Hashable]) -> Mapping[Hashable, T]:
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(names, given)
+    if set(given) != set(names):
+        raise ValueError(f"as a dict, {role} needs an entry for each of the policies {list(names)}")
+    return given

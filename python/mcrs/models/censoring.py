@@ -1,0 +1,150 @@
+"""Staying under observation, as one more action that the target always takes.
+
+After each step that does not end it, an episode may be cut. One that stays gets the ratio 1 / P(staying), and one
+that is cut gets 0.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrs.core.arguments import first_true
+from mcrs.core.record import Record
+from mcrs.core.table import Table
+from mcrs.core.types import Flags, Floats, Ints
+from mcrs.logs.horizon import Estimand, Horizon
+from mcrs.logs.log import Log
+from mcrs.models.support import CONTRADICTION
+
+BY_STATE = "state"
+LEAST_STAYING = 1e-9
+MISCALIBRATION = 0.05  # of the cuts that a column expects
+
+
+class Risks(NamedTuple):
+    at_risk: Flags
+    """The rows after which an episode might have been cut."""
+    cut_rows: Ints
+    """Those after which it was."""
+    is_censored: Flags
+    """For each episode, whether it stops before the question's end."""
+
+
+class Censoring(Record):
+    """Which cuts are censoring, and the probability of escaping them."""
+
+    last_step: int | None
+    """The length at which a time limit stops episodes, if one does."""
+    falls_short: bool
+    """Whether that is before the question's end. Nothing makes up for those episodes."""
+    hidden_ending: int | None
+    """The length at which a cut takes the place of an ending, if there is one."""
+    staying: Table | str = BY_STATE
+    """A column, or a table by state once it is fitted."""
+    goes_by_next_state: bool = False
+    doubt: str = ""
+
+    @staticmethod
+    def of(horizon: Horizon, estimand: Estimand) -> Censoring | None:
+        """`None` if no episode is censored."""
+        falls_short, limit = horizon.falls_short(estimand), horizon.time_limit(estimand)
+        if falls_short and not estimand.is_markov:
+            raise ValueError(
+                f"every episode that goes on is cut after {horizon.longest:,} steps, so none shows what follows, and "
+                f"censoring cannot make up for it. Ask policy_value for the return within time_limit={horizon.longest}, "
+                "or assume markov=True"
+            )
+        if not estimand.allows_censoring or horizon.cut_at is None or horizon.cut_at == limit:
+            return None
+        hidden_ending = horizon.longest if horizon.hides_endings(estimand) else None
+        last_step = horizon.longest if falls_short else limit
+        return Censoring(last_step, falls_short, hidden_ending, estimand.censoring or BY_STATE)
+
+    def risks(self, log: Log) -> Risks:
+        is_cut, last_rows = log.truncated & (log.lengths != self.last_step), log.offsets[1:] - 1
+        at_risk = np.ones(log.n_steps, bool)
+        at_risk[last_rows] = is_cut | (log.lengths == self.hidden_ending)
+        return Risks(at_risk, last_rows[is_cut], log.truncated if self.falls_short else is_cut)
+
+    @property
+    def assumption(self) -> str:
+        if isinstance(self.staying, str):
+            return f"that {self.staying!r} holds the true probabilities of staying under observation"
+        which = "leads to" if self.goes_by_next_state else "is in"
+        return f"that being cut depends only on the state that a step {which}"
+
+    def count(self, log: Log) -> Table:
+        """What `fitted` needs. It adds up, by label, over the parts of a log.
+
+        For each state: the steps from it that were at risk, and those cut; then the same for the steps into it, with
+        a NaN if some went to an unknown state. For a column: the cuts seen, those expected, and their variance.
+        """
+        risks = self.risks(log)
+        if self.staying != BY_STATE:
+            staying = self.probabilities(log, risks)
+            return Table(np.array([[len(risks.cut_rows), (1 - staying).sum(), staying @ (1 - staying)]]), [range(1)])
+        if log.state is None:
+            raise ValueError(
+                "censoring='state' needs the log's states, and it has none: name their column with "
+                "from_frame(state=...), or pass censoring= a column of probabilities"
+            )
+        weights = 1.0 * risks.at_risk if log.weight is None else risks.at_risk * log.weight.repeat(log.lengths)
+        sums, size, cut_rows = [], len(log.states) + 1, risks.cut_rows
+        for states in (log.spec.state, _next_states(log) % size):
+            sums += [np.bincount(states, weights, size), np.bincount(states[cut_rows], weights[cut_rows], size)]
+        by_state = np.array(sums, float).T
+        if by_state[-1, 2] > 0:
+            by_state[0, 2:] = np.nan
+        return Table(by_state[:-1], [log.states])
+
+    def fitted(self, counts: Table) -> Censoring:
+        """By the state that a step is from or, where that is known and explains the cuts better, the one it is into."""
+        from scipy.special import xlogy
+
+        if self.staying != BY_STATE:
+            return self._checked(*counts.values[0].tolist())
+        at_risk, cuts = counts.values.T[0::2], counts.values.T[1::2]
+        hazards = (cuts / np.where(at_risk > 0, at_risk, 1)).clip(0, 1)
+        likelihoods = (xlogy(cuts, hazards) + xlogy((at_risk - cuts) * (hazards < 1), 1 - hazards)).sum(axis=1)
+        scores = likelihoods - np.count_nonzero(at_risk, axis=1) / 2  # less what each parameter gains by chance
+        is_next = bool(scores[1] > scores[0])
+        return self._replace(staying=Table(1 - hazards[int(is_next)], counts.labels), goes_by_next_state=is_next)
+
+    def _checked(self, cuts: float, expected: float, variance: float) -> Censoring:
+        if abs(cuts - expected) <= CONTRADICTION * variance**0.5 + MISCALIBRATION * expected + 1:
+            return self
+        return self._replace(
+            doubt=f"{cuts:,.0f} episodes were cut, but by column {self.staying!r} it should be about {expected:,.0f}: "
+            "censoring takes the probability of staying under observation after each step"
+        )
+
+    def probabilities(self, log: Log, risks: Risks) -> Floats:
+        """Of staying after each row."""
+        if isinstance(self.staying, Table):
+            states = _next_states(log) if self.goes_by_next_state else log.spec.state
+            return np.where(risks.at_risk, self.staying.under("censoring", log.space)[states], 1.0)
+        staying = np.where(risks.at_risk, log.column("censoring", self.staying), 1.0)
+        is_wrong = (staying < LEAST_STAYING) | (staying > 1 + 1e-6)
+        is_wrong[risks.cut_rows] = (staying[risks.cut_rows] < 0) | (staying[risks.cut_rows] >= 1)
+        if (row := first_true(is_wrong)) is not None:
+            raise ValueError(
+                f"column {self.staying!r} has {staying[row]:g} at {log.where(row)}, after which the episode "
+                f"{'was cut' if row in risks.cut_rows else 'went on'}. censoring takes the probability of staying "
+                "under observation after each step"
+            )
+        return staying
+
+    def ratios(self, log: Log) -> Floats:
+        risks = self.risks(log)
+        ratios: Floats = 1 / self.probabilities(log, risks).clip(LEAST_STAYING, 1)
+        ratios[log.offsets[1:][risks.is_censored] - 1] = 0
+        return ratios
+
+
+def _next_states(log: Log) -> Ints:
+    """With −1 where it is unknown."""
+    following = np.roll(log.spec.state, -1).astype(np.int64)
+    following[log.offsets[1:] - 1] = np.where(log.truncated, log.last_state, -1)
+    return following

@@ -1,0 +1,148 @@
+"""The largest ratio that any action can have, logged or not, as far as a log shows it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrs import _native
+from mcrs.core.record import Record
+from mcrs.core.table import Table, merge_tables
+from mcrs.core.types import Floats
+from mcrs.logs.log import Log, Propensities
+from mcrs.models.ratios import WeightedLog, by_row
+from mcrs.models.support import ROUNDED, SURELY_SEEN
+from mcrs.results.verdict import ROUNDING
+
+FEW_PROBABILITIES = 4
+
+
+class RatioBound(NamedTuple):
+    ratio: float = math.inf
+    is_loose: bool = False
+    """Whether it allows for the target preferring the rarest action, though the log offers that action everywhere."""
+
+
+class Probabilities(Record):
+    """What the rows show of the behaviour policy's and the target's probabilities."""
+
+    pairs: Table | None
+    """Along a last axis: the `Propensities`, the target's greatest probability, and 1 over its least."""
+    is_column: bool
+    """Whether the target is."""
+    is_estimated: bool
+    """Whether the behaviour policy is."""
+    of_two_actions: float
+    """The largest ratio, if the action that was not taken has all the probability that is left."""
+    distinct: Counter[float] | None
+    """How often each behaviour probability comes, if there are only a few."""
+
+    @staticmethod
+    def of(weighted: WeightedLog, is_whole_log: bool) -> Probabilities | None:
+        if weighted.ratios.behavior is None:
+            return None
+        log, behavior, pairs, is_tabular = weighted.log, weighted.behavior, None, weighted.behavior is not None
+        if log.action is not None:
+            logged = log.propensities if behavior is None else Propensities.of(log.pair_counts, behavior.probabilities)
+            pairs = Table(
+                np.array([*logged, *_of_target(weighted, logged)]).transpose(1, 2, 0), [log.states, log.actions]
+            )
+            is_tabular = is_tabular or (is_whole_log and logged.depend_on_pair_alone)
+        is_estimated = behavior is not None and behavior.origin.is_estimated
+        if is_tabular:
+            return Probabilities(pairs, weighted.target is None, is_estimated, math.inf, None)
+        has_two_actions = log.action is not None and np.count_nonzero(log.offered) <= 2
+        of_two_actions = _of_two_actions(weighted) if has_two_actions else math.inf
+        return Probabilities(pairs, weighted.target is None, False, of_two_actions, _distinct(log))
+
+    @staticmethod
+    def merge(parts: Sequence[Probabilities]) -> Probabilities:
+        tables = [it.pairs for it in parts if it.pairs is not None]
+        counters = [it.distinct for it in parts if it.distinct is not None]
+        distinct = sum(counters, Counter[float]())
+        return parts[0]._replace(
+            pairs=merge_tables(tables, Propensities.added) if len(tables) == len(parts) else None,
+            of_two_actions=max(it.of_two_actions for it in parts),
+            distinct=distinct if len(counters) == len(parts) and 0 < len(distinct) <= FEW_PROBABILITIES else None,
+        )
+
+    @cached_property
+    def logged(self) -> Propensities | None:
+        return None if self.pairs is None else Propensities(*self.pairs.values.transpose(2, 0, 1)[:-2])
+
+    @cached_property
+    def lacks_pairs(self) -> bool:
+        """Whether some state that the log has lacks an action that it has."""
+        if self.logged is None:
+            return False
+        is_seen = self.logged.rows > 0
+        return bool(np.count_nonzero(is_seen) < is_seen.any(axis=1).sum() * is_seen.any(axis=0).sum())
+
+    @cached_property
+    def bound(self) -> RatioBound:
+        by_pair = RatioBound(float(self.by_state.max()), self.is_column)
+        n_actions = 0 if self.logged is None else np.count_nonzero(self.logged.rows.any(axis=0))
+        of_two_actions = RatioBound(self.of_two_actions if n_actions == 2 else math.inf)
+        return min(by_pair, of_two_actions, RatioBound(_of_rarest(self.distinct), True))
+
+    @cached_property
+    def by_state(self) -> Floats:
+        """It is finite if the behaviour policy depends on the state alone. The actions that it is not known to take
+        in a state then count as one, with the probability that is left over. An estimated policy leaves none, so
+        those actions are gaps, which are counted elsewhere."""
+        if self.pairs is None or self.logged is None or not self.logged.depend_on_pair_alone:
+            return np.full(1, np.inf)
+        behavior, (most, inverse_least) = self.logged.greatest, self.pairs.values.transpose(2, 0, 1)[-2:]
+        left, slack = 1 - behavior.sum(axis=1), ROUNDED * np.count_nonzero(behavior, axis=1)
+        target, wanted = most, (most * (behavior == 0)).sum(axis=1)
+        if self.is_column:
+            # An action can have whatever the others leave. And what none of them ever has is some other's.
+            least = 1 / np.where(inverse_least > 0, inverse_least, np.inf)
+            spare = (1 - least.sum(axis=1)).clip(0)
+            target = np.maximum(most, least + spare[:, None])
+            is_shown = ((self.logged.rows >= SURELY_SEEN) | (behavior == 0)).all(axis=1)
+            wanted = np.where(left > slack, spare, is_shown * (1 - most.sum(axis=1) - slack).clip(0))
+        bounds = _native.pair_ratios(target.ravel(), behavior.ravel(), math.inf).reshape(behavior.shape).max(axis=1)
+        if not self.is_estimated:
+            bounds = np.maximum(bounds, wanted / left.clip(ROUNDING))
+            bounds[(left < -slack) | ((wanted > 0) & (left < ROUNDING))] = np.inf
+        return np.where(self.logged.rows.any(axis=1), bounds, 0.0)
+
+
+def _of_target(weighted: WeightedLog, logged: Propensities) -> tuple[Floats, Floats]:
+    if weighted.target is None:
+        seen = weighted.log.summarised(by_row(weighted.ratios.target, weighted.log))
+        return seen.greatest, seen.greatest_inverse
+    table = weighted.target.probabilities * weighted.log.live[:, None]
+    table[weighted.deferred] = logged.greatest[weighted.deferred]
+    return table, table
+
+
+def _of_two_actions(weighted: WeightedLog) -> float:
+    target, behavior = (by_row(it, weighted.log) for it in (weighted.ratios.target, weighted.ratios.behavior))
+    others = np.divide((1 - ROUNDING) - target, 1 - behavior, out=np.zeros(len(target)), where=behavior < 1)
+    return float(max(others.max(), _native.pair_ratios(target, behavior, math.inf).max()))
+
+
+def _distinct(log: Log) -> Counter[float] | None:
+    counts, left = Counter[float](), log.probabilities()
+    if len(set(left[:100].tolist())) > FEW_PROBABILITIES:
+        return None
+    while len(left) and len(counts) < FEW_PROBABILITIES:
+        others = left[left != left[0]]
+        counts[float(left[0])], left = len(left) - len(others), others
+    return None if len(left) else counts
+
+
+def _of_rarest(counts: Counter[float] | None) -> float:
+    """Under uniform or ε-greedy logging, what each probability leaves is a whole number of the least. A rarer action
+    then has no room, short of one so common that it would have been seen."""
+    if not counts or counts[least := min(counts)] < SURELY_SEEN:
+        return math.inf
+    multiples = [(1 - it) / least for it in counts if least < it < 1] or [1 / least]
+    return 1 / least if all(abs(it - round(it)) <= ROUNDED * it for it in multiples) else math.inf

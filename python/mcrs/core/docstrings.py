@@ -48,8 +48,10 @@ estimator : str
     - "model": the value in the tabular model fitted to the episodes.
     - "mis": marginalised importance sampling, which reweights each step's distribution of states.
     - "magic": the blend of "wdr" and "model" with the least estimated squared error.
+    - "drl": double reinforcement learning, which weights each step by how often the target is in its state.
+      To choose it is to say `markov=True`.
 
-    The last three assume that the state hides nothing. Those, "wpdis", "wdr", and "dr" without `q` read a
+    The last four assume that the state hides nothing. Those, "wpdis", "wdr", and "dr" without `q` read a
     log several times, so its parts cannot come from an iterator.
 q : Values, array_like or str, optional
     The value model of "dr" and "wdr": an (S, A) table or, on a log, the name of an `extra` column with the

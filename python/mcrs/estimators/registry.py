@@ -1,6 +1,6 @@
 """The names of the estimators and interval methods. Nothing else tests a name."""
 
-from mcrs.estimators import doubly_robust, importance, intervals, marginal, model_based
+from mcrs.estimators import doubly_robust, importance, intervals, marginal, markov, model_based
 from mcrs.estimators.estimator import Estimator
 
 ESTIMATORS: dict[str, Estimator] = {
@@ -15,6 +15,7 @@ ESTIMATORS: dict[str, Estimator] = {
     "model": model_based.ModelBased(),
     "mis": marginal.Marginalised(),
     "magic": model_based.Magic(),
+    "drl": markov.DRL,
 }
 
 INTERVALS: dict[str, intervals.IntervalMethod] = {

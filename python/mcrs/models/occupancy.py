@@ -1,0 +1,92 @@
+"""The models of double reinforcement learning. Each fold of episodes gets q, v and the ratio of occupancies w from
+the tabular model of the other folds."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mcrs.core.policy_table import PolicyTable
+from mcrs.core.record import Record
+from mcrs.core.types import Floats
+from mcrs.models.dynamics import Solver
+from mcrs.models.tabular import TabularModel, fitted_within, share
+from mcrs.models.tallies import ONWARD, Tallies
+
+SMOOTHING = 1.0  # episodes' worth. Without it, a pair that was seen once can trap the policy in a loop
+RESIDUAL = 1e-8
+
+
+class Shortfall(NamedTuple):
+    """What the states and pairs that a log lacks could do."""
+
+    lost: float
+    """The share of the target's episodes that go where the log cannot follow."""
+    heaviest: float
+    """The weight of a step, seen or not, as a share of all the episodes'."""
+    visits: Floats
+    """Of the target, to each pair that adds to either."""
+
+
+class FoldModels(Record):
+    by_move: Floats
+    """For each fold and move: w of its state, and what turns its reward into its residual."""
+    values: Floats
+    """For each fold, v at the first step."""
+    whole: TabularModel
+    """Of all the folds, with no smoothing. It is never solved."""
+    occupancy: Floats
+    next_values: Floats
+    trapped_mass: float
+    """Those three are means over the folds."""
+    unknown_mass: Floats
+    """For each state, the share of the target's episodes that come to it when the other folds have never left it."""
+
+    @staticmethod
+    def fit(
+        tallies: Tallies, target: PolicyTable | None, gamma: float, limit: int | None, is_reached: bool
+    ) -> "FoldModels":
+        moves, n_folds, solver = tallies.moves, len(tallies.counts), Solver(RESIDUAL)
+        whole = TabularModel(tallies.pooled(), target, gamma, None)
+        total, steps = float(tallies.starts.sum()), float(whole.visits.sum())
+        typical_return = tallies.rewards.sum() / max(total, (1 - gamma) * steps)
+        fit = partial(
+            TabularModel, smoothing=SMOOTHING * total / tallies.episodes, unknown_value=typical_return, solver=solver
+        )
+        ratios = share(whole.target, whole.of_rewards.logged).ravel()
+
+        by_move, values = np.empty((n_folds, len(moves.keys), 2)), np.empty(tallies.starts.shape)
+        occupancy, unknown_mass = np.zeros((2, moves.shape[0]))
+        next_values, trapped_mass = np.zeros(len(moves.links.ends)), 0.0
+        for fold in range(n_folds):
+            model = fitted_within(limit, is_reached, partial(fit, tallies.pooled(without=fold), target, gamma))
+            limit, is_reached = model.horizon, True  # what suits the first suits the others
+            weights = share(model.occupancy * model.tallies.starts.sum(), model.visits)
+            known_share = share(model.visits, model.of_outcomes.counts.sum(axis=1))
+            by_move[fold, :, 0] = weights[moves.states]
+            by_move[fold, :, 1] = model.offsets(model.next_values, known_share[:, None])
+            values[fold], trapped_mass = model.values, trapped_mass + model.trapped_mass / n_folds
+            occupancy += model.occupancy / n_folds
+            next_values += model.next_values / n_folds
+
+            is_unknown = model.visits == 0
+            into = np.flatnonzero(np.append(is_unknown, False)[np.where(moves.kinds == ONWARD, moves.outcomes, -1)])
+            flows = gamma * tallies.counts[fold, into] * weights[moves.states[into]] * ratios[moves.pairs[into]]
+            arrivals = np.bincount(moves.outcomes[into], flows, len(is_unknown)) + tallies.starts[fold] * is_unknown
+            unknown_mass += arrivals / total
+        return FoldModels(by_move, values, whole, occupancy, next_values, trapped_mass, unknown_mass)
+
+    def shortfall(self, ratios: Floats, heaviest: float) -> Shortfall:
+        """`ratios` bounds ρ in each state, and `heaviest` is the most that a step seen weighs.
+
+        An action that the log lacks is no loss if it had a known chance to be taken, as the steps that took others
+        then make up for it on average. It only calls for room for one more step of its weight.
+        """
+        visits = self.occupancy[:, None] * self.whole.target * (self.whole.of_rewards.counts == 0)
+        visits[self.whole.visits == 0] = 0
+        by_state, is_lost = visits.sum(axis=1), np.broadcast_to(np.isinf(ratios), self.occupancy.shape)
+        # The room that such a step gets is about twice its weight, and need not pass all the visits that are missing.
+        weights = np.minimum(share(self.occupancy, self.whole.visits) * np.where(is_lost, 0, ratios), by_state / 2)
+        visits *= (is_lost | (weights > heaviest))[:, None]
+        lost = float(by_state @ is_lost + self.unknown_mass.sum())
+        return Shortfall(lost, max(heaviest, float(weights.max())), visits)

@@ -35,8 +35,13 @@ reward : str, optional
 behavior : policy-like, optional
     The policy that acts in an environment, by default the target; or that acted in a log, by default read
     from its `behavior_prob`. If that is unknown, `Policy.estimate(log)` estimates it.
-estimator : str
+markov : bool
+    Assume that the state holds all that the future depends on, which gives a far narrower interval on long
+    episodes. The assumption is tested; if it fails, the result says so, and has the interval that assumes
+    nothing. The policy must be a table. A log may have censored episodes, and lack probabilities.
+estimator : str, optional
     How to correct for another policy having acted, by the ratios π/b of target to behaviour probabilities.
+    The default is "wis", or "drl" with `markov`.
 
     - "is": ordinary importance sampling. Unbiased, but its variance can be huge.
     - "wis": weighted importance sampling, which divides by the sum of the weights.
@@ -78,8 +83,8 @@ censoring : str, optional
 interval : {"auto", "likelihood", "t", "bootstrap", "betting"} or None
     The kind of confidence interval, or `None` for none.
 
-    - "auto": "t" for on-policy simulation, unless by "dr", "wdr", "model", "mis" or "magic"; otherwise
-      "likelihood".
+    - "auto": "t" for on-policy simulation, unless by "dr", "wdr" or one that assumes the Markov property;
+      otherwise "likelihood".
     - "likelihood": empirical-likelihood bounds on the policy's value. They widen where the episodes lack
       what the target would do. Where the ratios have a bound, a good value model narrows them.
     - "t": the estimate ± Student's t standard errors.

@@ -16,7 +16,7 @@ from mcrs.estimators.intervals import Student
 from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Sample
 from mcrs.evaluation.passes import Samples, passes_of, read_log, rereads
-from mcrs.evaluation.request import Request, estimators_that
+from mcrs.evaluation.request import Request
 from mcrs.evaluation.simulated import PlayPlan, doublings
 from mcrs.evaluation.simulated_tables import simulate_mean_return
 from mcrs.logs.log import Log
@@ -65,9 +65,6 @@ def answer(request: Request, run: Run, result_of: Callable[[Request, Samples], A
         )
     plan = PlayPlan(source, request)
     seed, counts = draw_seed(request.rng), _native.Counts()
-    if plan.sets_first_action and any(it.needs_value_model for it in request.estimators.values()):
-        followers = estimators_that("needs_value_model")
-        raise ValueError(f"{followers} follow the policy from the first step, so the first action cannot be set")
 
     def played_afresh(episodes: int) -> Answer:
         counts.episodes = counts.steps = counts.chunks = 0

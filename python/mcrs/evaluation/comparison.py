@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from mcrs.core.arguments import shown
+from mcrs.core.arguments import flag, shown
 from mcrs.core.docstrings import documented
 from mcrs.core.errors import Interrupted
 from mcrs.core.types import DEFAULT, Executor, PolicyLike, Seed, StartLike, StepLimit, TableLike
@@ -38,6 +38,7 @@ def compare(
     source: Source,
     policies: Mapping[Any, PolicyLike | str | None],
     *,
+    markov: bool = False,
     estimators: Iterable[str] | None = None,
     episodes: int | None = None,
     tolerance: float | None = None,
@@ -77,8 +78,8 @@ def compare(
     policies : dict
         The policies by name, each in any form that `policy_value` takes.
     estimators : str or iterable of str, optional
-        Any that `policy_value` takes. By default "wis", "wdr" and "model". Those that fit a model need the policies
-        as tables, so the default leaves them out if any is a column.
+        Any that `policy_value` takes. By default "wis", "wdr" and "model", or with `markov` "drl" and "wis". Those
+        that fit a model need the policies as tables, so the default leaves them out if any is a column.
     q : Values, array_like, str or dict, optional
         The value model of "dr" and "wdr": an (S, A) table, the name of an `extra` column with the value of each
         logged pair, or a dict of those by the name of the policy. By default one is fitted for each policy.
@@ -110,10 +111,12 @@ def compare(
         for name, policy in policies.items()
     }
     parts = keywords.source(source)
+    if estimators is None:
+        estimators = ["drl", "wis"] if flag("markov", markov) else _default_estimators(parts, queries)
     request = Request(
         parts,
         queries,
-        keywords.estimators(_default_estimators(parts, queries) if estimators is None else estimators),
+        keywords.estimators(estimators, markov),
         keywords.estimand(gamma, time_limit, reward, lookahead, tail, return_range, censoring=censoring),
         keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
         keywords.uncertainty(interval, confidence_level, n_resamples),

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Hashable, Mapping
 
-from mcrs.core.arguments import as_list, choice, floats, number, shown, step_limit, whole
+from mcrs.core.arguments import as_list, choice, flag, floats, number, shown, step_limit, whole
 from mcrs.core.reading import read_policy, read_table
 from mcrs.core.table import Table
 from mcrs.core.types import DEFAULT, StartLike, StepLimit
@@ -11,11 +11,13 @@ from mcrs.environments.environment import Environment
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.intervals import Uncertainty
+from mcrs.estimators.markov import UnderMarkov
 from mcrs.estimators.registry import ESTIMATORS, INTERVALS
 from mcrs.estimators.sample import Query
 from mcrs.evaluation.request import TABLE_OR_COLUMNS, Simulation
 from mcrs.logs.horizon import Estimand
 from mcrs.logs.partitions import Parts, as_parts
+from mcrs.results.verdict import MARKOV
 
 
 def source(given: object) -> Sampler | Parts:
@@ -40,10 +42,18 @@ def estimator(name: str, known: Mapping[str, Estimator] = ESTIMATORS) -> dict[st
     return {choice("estimator", name, known): known[name]}
 
 
-def estimators(names: object) -> dict[str, Estimator]:
-    if not (chosen := as_list(names)):
+def estimators(names: object, markov: object) -> dict[str, Estimator]:
+    """With `markov`, those that rest on the assumption all get its interval and its test."""
+    if not (listed := as_list(names)):
         raise ValueError("estimators is empty")
-    return {choice("estimator", name, ESTIMATORS): ESTIMATORS[name] for name in chosen}
+    chosen = {choice("estimator", name, ESTIMATORS): ESTIMATORS[name] for name in listed}
+    if not flag("markov", markov):
+        return chosen
+    if not any(MARKOV in it.assumptions for it in chosen.values()):
+        raise ValueError(f"markov makes no sense with only {', '.join(chosen)}, which would not use it: choose drl")
+    return {
+        name: it if it.needs_markov or MARKOV not in it.assumptions else UnderMarkov(it) for name, it in chosen.items()
+    }
 
 
 def estimand(

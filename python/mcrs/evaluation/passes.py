@@ -4,12 +4,15 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from mcrs.core.origin import origin_of
+from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reading import read_policy
 from mcrs.core.reduction import Reduction
+from mcrs.core.space import Space
 from mcrs.engine.run import Run, draw_seed
 from mcrs.estimators.censoring import Cuts
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
 from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.markov import FiveFolds
 from mcrs.estimators.resampling import Resampling
 from mcrs.estimators.sample import Part, Pass, Query, Round, Sample
 from mcrs.estimators.support import Support
@@ -31,7 +34,8 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     source, queries = read_policies(source, request.queries)
     passes, estimand = passes_of(request.estimators.values(), request.query), request.estimand
     tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
-    partitions = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
+    is_traced = any(origin_of(it).learned_from for it in tables)
+    partitions = Partitions(source, estimand, trace=is_traced)
     samples = {name: Sample(query, estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
     if rereads(passes):
         readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
@@ -47,7 +51,8 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
             samples, passes = {name: it._replace(censoring=censoring) for name, it in samples.items()}, [*passes, Cuts]
 
     reader = _Reader(partitions, passes, run)
-    samples = {name: _fitted(it, request) for name, it in reader.read(Round.FIT, samples).items()}
+    samples = reader.read(Round.FIT, samples)
+    samples = {name: _fitted(it, request, partitions.has_probabilities) for name, it in samples.items()}
     samples = reader.read(Round.WEIGH, samples)
     for query in queries.values():
         partitions.require_held_out(origin_of(query.policy))  # it has seen every part by now
@@ -68,10 +73,14 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     return samples if logged is None else {name: it._replace(logged=logged) for name, it in samples.items()}
 
 
-def _fitted(sample: Sample, request: Request) -> Sample:
+def _fitted(sample: Sample, request: Request, has_probabilities: bool) -> Sample:
     """With the models that the first round has counted for."""
     if sample.censoring is not None:
         sample = sample._replace(censoring=sample.censoring.fitted(sample[Cuts].counts))
+    if sample.estimand.is_markov and sample.target and sample.query.behavior is None and not has_probabilities:
+        tallies, (states, actions) = sample[FiveFolds].tallies, sample.target.labels
+        behavior = PolicyTable.frequencies(Space(states, actions), tallies.moves.by_pair(tallies.pooled().counts))
+        sample = sample._replace(query=sample.query._replace(behavior=behavior))
     if any(it.needs_value_model for it in request.estimators.values()):
         sample = sample._replace(value_model_of=fit_value_model(sample))
     return sample

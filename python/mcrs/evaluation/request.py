@@ -75,7 +75,13 @@ class Request(NamedTuple):
             refuse(self.estimand, where, "time_limit")
         if self.estimand.censoring is not None:
             refuse(self.estimand, "with censoring=, which makes up for the cut episodes in another way", "tail")
-        return self
+        if not any(it.needs_markov for it in self.estimators.values()):
+            return self
+        refuse(
+            self.estimand, "with markov=True, whose own model follows the episodes to their end", "lookahead", "tail"
+        )
+        refuse(self.query, "with markov=True, which multiplies no ratios together", "clip")
+        return self._replace(estimand=self.estimand._replace(is_markov=True))
 
     def _check_for_environment(self) -> None:
         refuse(self.estimand, "on an environment: it names a column of a log", "reward")

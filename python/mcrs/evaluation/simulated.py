@@ -15,7 +15,7 @@ from mcrs.environments.model import ModelSampler
 from mcrs.environments.rollout import record
 from mcrs.environments.sampler import Sampler
 from mcrs.evaluation.passes import Samples, read_log
-from mcrs.evaluation.request import Request, Simulation
+from mcrs.evaluation.request import Request, Simulation, estimators_that
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Parts
 
@@ -43,6 +43,9 @@ class PlayPlan:
                 policy.require_support(self.actor, reached)
         self.play = sampler.play(self.actor, start, cut_at, simulation.max_steps)
         self.sets_first_action = start is not None and start.by_pair
+        if self.sets_first_action and any(it.explains_returns for it in request.estimators.values()):
+            followers = estimators_that("explains_returns")
+            raise ValueError(f"{followers} follow the policy from the first step, so the first action cannot be set")
         self.time_limit = limit if estimand.tail is None else None
         # A first action that the start sets has the ratio 1, which only a column can say.
         queries = {

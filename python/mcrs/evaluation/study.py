@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs import _native, exact
-from mcrs.core.arguments import MAX_SIZE, as_list, shown, whole
+from mcrs.core.arguments import MAX_SIZE, as_list, flag, shown, whole
 from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Executor, Floats, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import ALONE, Resources, Run, draw_seed
@@ -33,7 +33,8 @@ def study(
     policy: PolicyLike,
     *,
     behavior: PolicyLike | None = None,
-    estimators: Iterable[str] = ("is", "wis"),
+    markov: bool = False,
+    estimators: Iterable[str] | None = None,
     episodes: int | Iterable[int],
     runs: int = 100,
     gamma: float = 1.0,
@@ -66,8 +67,8 @@ def study(
         A known model, for the exact value.
     behavior : policy-like, optional
         The policy that plays the logs, by default `policy` itself.
-    estimators : str or iterable of str
-        Any that `policy_value` takes.
+    estimators : str or iterable of str, optional
+        Any that `policy_value` takes. By default "is" and "wis", or with `markov` "drl" and "wis".
     episodes : int or iterable of int
         The sizes of log to try.
     runs : int
@@ -95,7 +96,8 @@ def study(
     if not isinstance(env, MDP):
         raise TypeError(f"a study needs the exact value, and so a known model, an MDP: not {shown(env)}")
     sizes = sorted({whole("episodes", it, high=MAX_SIZE) for it in as_list(episodes)})
-    chosen = keywords.estimators(estimators)
+    default = ["drl", "wis"] if flag("markov", markov) else ["is", "wis"]
+    chosen = keywords.estimators(default if estimators is None else estimators, markov)
     if not sizes:
         raise ValueError("episodes is empty")
     runs = whole("runs", runs, high=MAX_SIZE // (10 * len(sizes) * len(chosen)))

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from numpy.typing import ArrayLike
 
+from mcrs.core.arguments import flag
 from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Executor, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import Resources
@@ -33,7 +34,8 @@ def policy_value(
     max_steps: StepLimit = DEFAULT,
     reward: str | None = None,
     behavior: PolicyLike | None = None,
-    estimator: str = "wis",
+    markov: bool = False,
+    estimator: str | None = None,
     q: ArrayLike | str | None = None,
     v: str | None = None,
     clip: float | None = None,
@@ -54,8 +56,8 @@ def policy_value(
     """Estimate the expected return of an episode, within the time limit, with an interval and a verdict.
 
     "This log cannot tell" is a normal result, so look at `reliable` and `reasons`. A policy that was learned from
-    the same episodes is refused: use `Episodes.split` first. On an environment, "dr", "wdr", "model" and "magic"
-    cannot go with a start that sets the first action.
+    the same episodes is refused: use `Episodes.split` first. On an environment, "dr", "wdr", "model", "magic" and
+    "drl" cannot go with a start that sets the first action.
 
     Parameters
     ----------
@@ -79,10 +81,11 @@ def policy_value(
     >>> policy_value(log, "new").value, policy_value(log, "new", estimator="is").value
     (0.75, 1.5)
     """
+    default = "drl" if flag("markov", markov) else "wis"
     request = Request(
         keywords.source(source),
         {None: keywords.query(policy, behavior, q, v, clip, baseline, max_ratio)},
-        keywords.estimator(estimator),
+        keywords.estimators([default if estimator is None else estimator], markov),
         keywords.estimand(gamma, time_limit, reward, lookahead, tail, return_range, censoring=censoring),
         keywords.simulation(episodes, tolerance, start, first_action, exploring_starts, max_steps),
         keywords.uncertainty(interval, confidence_level, n_resamples),

@@ -47,6 +47,7 @@ class Partitions:
         self._sizes: tuple[int, ...] = ()
         self.horizon, self.checker = Horizon(), PartChecker()
         self.provenance: list[Provenance] = []
+        self.has_probabilities = False
         self._cluster_numbers: dict[int, int] = {}
         self.is_one_log, self.can_read_ahead = isinstance(self._source, Log), isinstance(self._source, (Log, list))
         if isinstance(self._source, Log):
@@ -61,7 +62,13 @@ class Partitions:
         return self._parts(self._source) if self._labels is None else self._batches(self._source, *self._labels)
 
     def _prepared(self, part: Log) -> Log:
+        self.has_probabilities |= part.behavior_prob is not None
         if self._estimand is not None:
+            if self._estimand.is_markov and part.state is None:
+                raise ValueError(
+                    "markov=True assumes that the state holds all that the future depends on, but the log has no "
+                    "states: name their column with from_frame(state=...)"
+                )
             part, horizon = to_horizon(part, self._estimand)
             if self._steps_by_part is None:
                 self.horizon = self.horizon.merge(horizon)

@@ -53,8 +53,8 @@ class Censoring(Record):
         if falls_short and not estimand.is_markov:
             raise ValueError(
                 f"every episode that goes on is cut after {horizon.longest:,} steps, so none shows what follows, and "
-                f"censoring cannot make up for it. Ask policy_value for the return within time_limit={horizon.longest}, "
-                "or assume markov=True"
+                "censoring cannot make up for it. Ask policy_value for the return within "
+                f"time_limit={horizon.longest}, or assume markov=True"
             )
         if not estimand.allows_censoring or horizon.cut_at is None or horizon.cut_at == limit:
             return None

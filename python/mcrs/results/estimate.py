@@ -156,8 +156,8 @@ class Estimate(Result):
     def merge(self, other: Estimate) -> Estimate:
         """Pool two on-policy simulations of one policy's value.
 
-        Both need the t interval, as by default, and an estimator other than "dr", "wdr", "model", "mis" and
-        "magic". For logs, pass a list of them as the source instead.
+        Both need the t interval, as by default, and an estimator other than "dr", "wdr", "model", "mis",
+        "magic" and "drl". For logs, pass a list of them as the source instead.
 
         Parameters
         ----------

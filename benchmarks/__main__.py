@@ -7,7 +7,7 @@ import os
 SUITES = {
     "yardstick": ["simulation", "logs"],
     "all": ["simulation", "logs", "simulators", "overheads", "operations"],
-    "trust": ["coverage", "confidence"],
+    "trust": ["coverage", "markov", "trials", "confidence"],
     **{
         name: [name]
         for name in (
@@ -18,6 +18,8 @@ SUITES = {
             "operations",
             "scope_rl",
             "coverage",
+            "markov",
+            "trials",
             "confidence",
         )
     },
@@ -27,7 +29,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument(
-        "only", nargs="*", help="for simulation, operations and confidence: text that the rows to run must contain"
+        "only",
+        nargs="*",
+        help="for simulation, operations and the suites of trust: text that the rows to run must contain",
     )
     arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads would spin on the second core

@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import mcrs
 import numpy as np
 
+from .efficiency import efficiency_bound
 from .timing import print_table
 
 SIZES = 200, 2000, 10_000
+RUNS = 1000
 
 
 class Problem(NamedTuple):
@@ -65,62 +67,80 @@ PROBLEMS = {
 }
 
 
-def trial(name: str, size: int, seed: int) -> list[list[float]]:
-    """For each target: the ends of four intervals, the estimate and its error, and whether it is reliable."""
-    problem = PROBLEMS[name]()
+def columns_of(problem: Problem, size: int, seed: int) -> dict[str, np.ndarray]:
+    """A log, as users would have it. `true_state` is there for targets that are columns."""
     played = mcrs.rollout(problem.env, problem.behavior, episodes=size, rng=[size, seed], threads=1)
     ends = np.zeros(played.n_steps, bool)
     ends[played.offsets[1:][~played.truncated] - 1] = True
     columns = {
+        "episode": np.repeat(played.ids, played.lengths),
         "state": problem.hide(played.state),
-        "action": played.action,
-        "reward": played.reward,
         "terminated": ends,
     }
-    columns |= {"episode": np.repeat(played.ids, played.lengths), "behavior_prob": played.behavior_prob}
-    extra = {target: policy.probabilities[played.state, played.action] for target, policy in problem.targets.items()}
+    columns |= {"action": played.action, "reward": played.reward, "behavior_prob": played.behavior_prob}
+    return columns | {"true_state": played.state}
+
+
+def repeated(trial: Callable[[int], Any], runs: int) -> np.ndarray:
+    """The results for each seed, along a last axis."""
+    with ProcessPoolExecutor() as pool:
+        return np.moveaxis(np.array(list(pool.map(trial, range(runs), chunksize=10)), float), 0, -1)
+
+
+def covered(ends: np.ndarray, truth: np.ndarray | float) -> np.ndarray:
+    """`ends` has a row of low ends and a row of high ones for each kind of interval."""
+    return ((ends[0::2] <= truth) & (truth <= ends[1::2])).mean(axis=1)
+
+
+def widths(ends: np.ndarray) -> np.ndarray:
+    return np.median(ends[1::2] - ends[0::2], axis=1)
+
+
+def trial(name: str, size: int, seed: int) -> list[list[float]]:
+    """For each target: the ends of five intervals, the estimate and its error, and whether it is reliable."""
+    problem = PROBLEMS[name]()
+    columns = columns_of(problem, size, seed)
+    extra = {key: it.probabilities[columns["true_state"], columns["action"]] for key, it in problem.targets.items()}
     log = mcrs.Episodes.from_frame(columns | extra, extra=extra)
     is_hidden, results = problem.hide(np.int32(1)) == 0, []
+    value = partial(mcrs.policy_value, log, threads=1)
     for target, policy in problem.targets.items():
-        table = target if is_hidden and target == "behaviour" else policy.probabilities[:: 1 + is_hidden]
-        value = partial(mcrs.policy_value, log, threads=1)
-        bounded, free = value(table, return_range=problem.return_range), value(table)
-        # A column says nothing of the other actions, so it gets the interval with no control variate.
-        plain, t = value(target, return_range=problem.return_range), value(target, interval="t")
-        intervals = [end for it in (bounded, free, plain, t) for end in it.confidence_interval]
+        is_column = is_hidden and target == "behaviour"
+        table = target if is_column else policy.probabilities[:: 1 + is_hidden]
+        free = value(table)
+        others = (
+            value(table, return_range=problem.return_range),
+            value(target),
+            free if is_column else value(table, estimator="dr"),
+        )
+        intervals = [end for it in (free, *others, value(target, interval="t")) for end in it.confidence_interval]
         results.append([*intervals, free.value, free.standard_error, free.reliable])
     return results
 
 
-def main(runs: int = 1000) -> None:
-    reliable_hits, least, on_policy = [], np.ones(2), []
+def main(only: str = "", runs: int = RUNS) -> None:
+    reliable_hits, least = [], np.ones(4)
 
     def rows() -> Iterator[list[str]]:
-        for name, size in product(PROBLEMS, SIZES):
-            problem = PROBLEMS[name]()
-            with ProcessPoolExecutor() as pool:
-                found = np.array(list(pool.map(partial(trial, name, size), range(runs), chunksize=20)))
-            for (target, policy), results in zip(problem.targets.items(), found.transpose(1, 2, 0), strict=True):
-                truth = mcrs.exact.policy_value(problem.env, policy)
-                low, high, (value, error, reliable) = results[0:8:2], results[1:8:2], results[8:]
-                covered, width = ((low <= truth) & (truth <= high)).mean(axis=1), np.median(high - low, axis=1)
-                assert (high[:2] > low[:2]).all(), "an interval is a single point"
+        for name, size in product((it for it in PROBLEMS if only in it), SIZES):
+            problem, found = PROBLEMS[name](), repeated(partial(trial, name, size), runs)
+            for (target, policy), results in zip(problem.targets.items(), found, strict=True):
+                truth, ends = mcrs.exact.policy_value(problem.env, policy), results[:10]
+                assert (ends[1:8:2] > ends[0:8:2]).all(), "an interval is a single point"
+                value, error, reliable = results[10:]
                 reliable_hits.extend((np.abs(value - truth) <= 1.96 * error)[reliable == 1])
-                np.minimum(least, covered[:2], out=least)
-                if target == "behaviour":
-                    on_policy.append(((high[1] - low[1]) / (high[3] - low[3])).max())
-                shares = [
-                    f"{share:.1%}" for share in (*covered[[0, 1, 3]], np.isfinite(low[1]).mean(), reliable.mean())
-                ]
-                yield [name, f"{size:,}", target, *shares, *(f"{it:.3g}" for it in width[[0, 2, 1, 3]])]
+                np.minimum(least, covered(ends, truth)[:4], out=least)
+                bound = 2 * 1.96 * efficiency_bound(problem.env, policy, problem.behavior) / np.sqrt(size)
+                cells = (
+                    f"{100 * it:.1f} / {width / bound:.3g}"
+                    for it, width in zip(covered(ends, truth), widths(ends), strict=True)
+                )
+                yield [name, f"{size:,}", target, f"{bound:.3g}", *cells, f"{reliable.mean():.1%}"]
 
-    covers = ["Covers, with range", "Covers, without", "t covers", "Bounded, without", "Reliable"]
-    widths = ["Width, with range", "The same, no control variate", "Width, without", "t width"]
-    print_table(
-        f"Coverage of 95% intervals, {runs:,} runs each", ["Problem", "Episodes", "Target", *covers, *widths], rows()
-    )
-    print(f"\nLeast coverage: {least[0]:.1%} with `return_range`, {least[1]:.1%} without.")
-    print(f"On-policy and without it, the interval is never more than {max(on_policy):.2f}x as wide as the t interval.")
+    calls = ["`wis`", "With range", "As a column", "`dr`", '`interval="t"`']
+    heading = ["Problem", "Episodes", "Target", "Efficiency bound", *calls, "Reliable"]
+    print_table(f"Percent covering / median width over the bound, {runs:,} runs each", heading, rows())
+    print(f"\nLeast coverage of the default interval: {least.min():.1%}.")
     print(
         f"Of {len(reliable_hits):,} reliable estimates, {np.mean(reliable_hits):.1%} are within 1.96 standard errors."
     )

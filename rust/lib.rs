@@ -81,9 +81,9 @@ mod bindings;
 mod layers;
 
 pub use accumulate::{
-    Cells, Diagnostics, Effects, Entries, FEATURES, Folded, HistorySums, Moments, OrdinaryMoments, PredictionJob,
-    RangedMoments, RangedWeightedMoments, ReturnMoments, STOPS, Summary, TableSpec, Tail, TestedMove, VisitMoments,
-    WeightedMoments, fill_values, history_sums, move_keys,
+    Cells, Diagnostics, Effects, Entries, FEATURES, Folded, History, HistorySums, Moments, MoveKeys, OrdinaryMoments,
+    PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, STOPS, Summary, TableSpec, Tail, TestedMove,
+    VisitMoments, WeightedMoments, fill_values,
 };
 pub use control::{ControlJob, HISTORY_POINTS, HistoryPoint, Learner, Method, Schedule, Ties};
 pub use error::{Error, Kind, Place, Result};
@@ -103,4 +103,4 @@ pub use model::{
 pub use random::Draws;
 pub use ratio::{MIN_PROBABILITY, pair_ratios};
 pub use run::{Counts, Dispatcher, Host, Job, Poller, Runner, serve};
-pub use sorting::{by_first_appearance, deal, ranked};
+pub use sorting::{Keys, by_first_appearance, deal, ranked};

@@ -6,15 +6,36 @@ use crate::error::Result;
 use crate::memory;
 use crate::simd::vectorised;
 
-/// The distinct `keys` in rising order, and the place of each key among them. None is negative.
-pub fn ranked(keys: &[i64]) -> Result<(Vec<i64>, Vec<u32>)> {
-    let words = vectorised(|| keys.iter().fold(0, |most, &key| most.max(key))) as usize / 64 + 1;
-    let (mut distinct, mut places) = (Vec::new(), memory::zeros::<u32>(keys.len())?);
-    if words > keys.len() {
-        let mut sorted = memory::room(keys.len())?;
-        sorted.extend(keys.iter().copied().zip(0u32..));
+/// Keys from 0 up to a bound, which can be read more than once without all being in memory.
+pub trait Keys {
+    fn count(&self) -> usize;
+    fn bound(&self) -> i64;
+    fn for_each_block(&self, visit: impl FnMut(&[i64])) -> Result<()>;
+}
+
+impl Keys for &[i64] {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn bound(&self) -> i64 {
+        vectorised(|| self.iter().fold(0, |most, &key| most.max(key))) + 1
+    }
+
+    fn for_each_block(&self, mut visit: impl FnMut(&[i64])) -> Result<()> {
+        visit(self);
+        Ok(())
+    }
+}
+
+/// The distinct `keys` in rising order, and the place of each key among them.
+pub fn ranked(keys: impl Keys) -> Result<(Vec<i64>, Vec<u32>)> {
+    let (words, mut distinct) = ((keys.bound() as usize).div_ceil(64), Vec::new());
+    if words > keys.count() {
+        let (mut sorted, mut places) = (memory::room::<(i64, u32)>(keys.count())?, memory::zeros(keys.count())?);
+        keys.for_each_block(|block| sorted.extend(block.iter().copied().zip(sorted.len() as u32..)))?;
         sorted.sort_unstable_by_key(|&(key, _)| key);
-        memory::reserve(&mut distinct, keys.len())?;
+        memory::reserve(&mut distinct, keys.count())?;
         for run in sorted.chunk_by(|left, right| left.0 == right.0) {
             run.iter().for_each(|&(_, row)| places[row as usize] = distinct.len() as u32);
             distinct.push(run[0].0);
@@ -23,7 +44,7 @@ pub fn ranked(keys: &[i64]) -> Result<(Vec<i64>, Vec<u32>)> {
     }
     // A bit for each possible key. Its place is then the number of bits before it.
     let (mut bits, mut before) = (memory::zeros::<u64>(words)?, memory::room(words)?);
-    keys.iter().for_each(|&key| bits[key as usize / 64] |= 1 << (key & 63));
+    keys.for_each_block(|block| block.iter().for_each(|&key| bits[key as usize / 64] |= 1 << (key & 63)))?;
     memory::reserve(&mut distinct, bits.iter().map(|word| word.count_ones() as usize).sum())?;
     for (mut word, first) in bits.iter().copied().zip((0..).step_by(64)) {
         before.push(distinct.len() as u32);
@@ -32,14 +53,20 @@ pub fn ranked(keys: &[i64]) -> Result<(Vec<i64>, Vec<u32>)> {
             word &= word - 1;
         }
     }
-    vectorised(
-        #[inline(always)]
-        || {
-            for (place, &key) in places.iter_mut().zip(keys) {
-                *place = before[key as usize / 64] + (bits[key as usize / 64] & ((1 << (key & 63)) - 1)).count_ones();
-            }
-        },
-    );
+    let mut places = memory::room(keys.count())?;
+    keys.for_each_block(|block| {
+        let first = places.len();
+        places.resize(first + block.len(), 0);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (place, &key) in places[first..].iter_mut().zip(block) {
+                    let word = key as usize / 64;
+                    *place = before[word] + (bits[word] & ((1 << (key & 63)) - 1)).count_ones();
+                }
+            },
+        );
+    })?;
     Ok((distinct, places))
 }
 
@@ -87,7 +114,7 @@ mod tests {
         #[test]
         fn ranks_lead_back_to_the_keys(keys in prop::collection::vec(0..i64::MAX, 1..80), bits in 40..64) {
             let keys: Vec<i64> = keys.iter().map(|key| key >> bits).collect();
-            let (distinct, places) = ranked(&keys).unwrap();
+            let (distinct, places) = ranked(&keys[..]).unwrap();
             prop_assert!(distinct.is_sorted_by(|left, right| left < right));
             prop_assert!(distinct.iter().all(|key| keys.contains(key)));
             prop_assert_eq!(places.iter().map(|&place| distinct[place as usize]).collect::<Vec<_>>(), keys);

@@ -7,8 +7,8 @@ mod predict;
 mod table;
 mod visits;
 
-pub use fitted::{Effects, Folded, STOPS, fill_values, move_keys};
-pub use history::{FEATURES, HistorySums, TestedMove, history_sums};
+pub use fitted::{Effects, Folded, MoveKeys, STOPS, fill_values};
+pub use history::{FEATURES, History, HistorySums, TestedMove};
 pub use moments::{
     Diagnostics, Moments, OrdinaryMoments, RangedMoments, RangedWeightedMoments, ReturnMoments, Summary, VisitMoments,
     WeightedMoments, error_if_spread,

@@ -105,3 +105,11 @@ pub fn by_first_appearance<'py>(py: Python<'py>, keys: In<u64>) -> PyResult<(Out
     let (distinct, places) = py.detach(|| sorting::by_first_appearance(keys))?;
     Ok((distinct.into_pyarray(py), places.into_pyarray(py)))
 }
+
+/// Which of `size` codes there are among `codes`.
+#[pyfunction]
+pub fn present<'py>(py: Python<'py>, codes: In<i32>, size: usize) -> PyResult<Out<'py, bool>> {
+    let mut flags = memory::zeros(size)?;
+    codes.as_slice()?.iter().for_each(|&code| flags[code as usize] = true);
+    Ok(flags.into_pyarray(py))
+}

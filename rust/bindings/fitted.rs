@@ -4,19 +4,23 @@ use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
 use super::arrays::{In, InOut, Out, check_len, columns, records};
+use super::columns::Ratios;
 use super::sources::LogSpec;
-use crate::accumulate::{self, Folded};
+use crate::accumulate::{self, Folded, History, MoveKeys, TestedMove};
 use crate::model::TimedChain;
+use crate::{memory, sorting};
 
+/// The distinct moves' keys in order, and each row's place among them.
 #[pyfunction]
-pub fn move_keys<'py>(
+pub fn moves<'py>(
     py: Python<'py>,
     log: LogSpec,
     n_states: usize,
     blind_after: Option<usize>,
-) -> PyResult<Out<'py, i64>> {
-    let log = log.log()?;
-    Ok(py.detach(|| accumulate::move_keys(&log, n_states, blind_after))?.into_pyarray(py))
+) -> PyResult<(Out<'py, i64>, Out<'py, u32>)> {
+    let keys = MoveKeys { log: log.log()?, n_states, blind_after };
+    let (distinct, places) = py.detach(|| sorting::ranked(keys))?;
+    Ok((distinct.into_pyarray(py), places.into_pyarray(py)))
 }
 
 #[derive(FromPyObject)]
@@ -50,6 +54,26 @@ pub struct Effects<'py> {
     weight: f64,
     squared_weight: f64,
     heaviest: f64,
+    history: Option<Out<'py, f64>>,
+}
+
+#[derive(FromPyObject)]
+pub struct HistorySpec<'py> {
+    offsets: In<'py, f64>,
+    groups: In<'py, u32>,
+    values: In<'py, f32>,
+    n_groups: usize,
+    residual_unit: f64,
+    weight_unit: f64,
+}
+
+impl HistorySpec<'_> {
+    fn by_move(&self) -> PyResult<Vec<TestedMove>> {
+        let columns = self.offsets.as_slice()?.iter().zip(self.groups.as_slice()?).zip(self.values.as_slice()?);
+        let mut moves = memory::room(columns.len())?;
+        moves.extend(columns.map(|((&offset, &group), &value)| TestedMove { offset, group, value }));
+        Ok(moves)
+    }
 }
 
 #[pyfunction]
@@ -57,28 +81,18 @@ pub fn model_effects<'py>(
     py: Python<'py>,
     part: FoldedSpec,
     by_move: In<f64>,
-    ratios: Option<In<f64>>,
+    ratios: Ratios,
+    test: Option<HistorySpec>,
 ) -> PyResult<Effects<'py>> {
-    let (part, by_move) = (part.folded()?, records(by_move.as_slice()?)?);
-    let ratios = ratios.as_ref().map(|ratios| ratios.as_slice()).transpose()?;
-    let found = py.detach(|| part.effects(by_move, ratios))?;
+    let (part, by_move, ratios) = (part.folded()?, records(by_move.as_slice()?)?, ratios.ratios()?);
+    let tested = test.as_ref().map(HistorySpec::by_move).transpose()?.unwrap_or_default();
+    let mut history =
+        test.map(|it| History::new(&tested, it.n_groups, [it.residual_unit, it.weight_unit])).transpose()?;
+    let found = py.detach(|| part.effects(by_move, ratios, history.as_mut()))?;
     let ([effects, excesses], [weight, squared_weight, heaviest]) =
         (columns(py, &found.by_episode, |&sums| sums)?, found.weights);
-    Ok(Effects { effects, excesses, weight, squared_weight, heaviest })
-}
-
-#[pyfunction]
-pub fn history_sums<'py>(
-    py: Python<'py>,
-    part: FoldedSpec,
-    by_move: In<f64>,
-    ratios: In<f64>,
-    groups: usize,
-    rounding: f64,
-) -> PyResult<Out<'py, f64>> {
-    let (part, by_move, ratios) = (part.folded()?, records(by_move.as_slice()?)?, ratios.as_slice()?);
-    let sums = py.detach(|| accumulate::history_sums(&part.log, (part.moves, by_move), ratios, groups, rounding))?;
-    Ok(sums.into_flattened().into_flattened().into_pyarray(py))
+    let history = history.map(|history| history.sums().into_flattened().into_flattened().into_pyarray(py));
+    Ok(Effects { effects, excesses, weight, squared_weight, heaviest, history })
 }
 
 #[pyfunction]

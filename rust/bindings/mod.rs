@@ -24,14 +24,14 @@ mod native {
 
     #[pymodule_export]
     use super::{
-        arrays::{by_first_appearance, deal, digest, ranked, text_digests},
+        arrays::{by_first_appearance, deal, digest, present, ranked, text_digests},
         columns::{pair_ratios, step_ratios},
         compiled::agent_calls,
         control::learn,
         evaluate::{
             StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
-        fitted::{fill_values, history_sums, model_effects, move_keys, tally, timed_values, timed_visits},
+        fitted::{fill_values, model_effects, moves, tally, timed_values, timed_visits},
         host::{Counts, Fault, cores},
         interval::{lower_bound, resample, spread},
         model::{Model, Policy, Start},

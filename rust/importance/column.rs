@@ -76,7 +76,7 @@ impl Ratios<'_> {
 
     /// Writes the ratio of each of `rows`, and gives the two columns that it read.
     #[inline(always)]
-    pub(super) fn fill<'b>(
+    pub(crate) fn fill<'b>(
         self,
         rows: &Rows<impl Pairs>,
         [targets, behaviors]: [&'b mut Vec<f64>; 2],

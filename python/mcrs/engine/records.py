@@ -68,6 +68,19 @@ class FoldedSpec(Record):
     """Of each episode."""
 
 
+class HistorySpec(Record):
+    """What the Markov test needs of each move."""
+
+    offsets: Floats
+    """What turns its reward into a residual whose mean in the pair is 0."""
+    groups: NDArray[np.uint32]
+    values: NDArray[np.float32]
+    """Of the state that it is from."""
+    n_groups: int
+    residual_unit: float
+    weight_unit: float
+
+
 class ChainSpec(Record):
     """A sparse matrix of discounted probabilities, by rows."""
 

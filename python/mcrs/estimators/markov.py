@@ -24,7 +24,7 @@ from mcrs.estimators.point import Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Pass, Round, Sample, once
 from mcrs.estimators.support import Support
 from mcrs.estimators.terms import EpisodeTerms
-from mcrs.models.history import Finding, MarkovTest, finding
+from mcrs.models.history import Finding, MarkovTest
 from mcrs.models.occupancy import FoldModels
 from mcrs.results.estimate import Diagnostics
 from mcrs.results.verdict import MARKOV, MAX_GAP_PULL, Basis, departs_from_one, room
@@ -63,14 +63,17 @@ class StepTerms(Pass):
     def map(cls, part: Part, sample: Sample) -> Self:
         log, models, folds = part.log, _models(sample), part.units % FiveFolds.count
         # w makes up for the steps that censoring took away, though not for a last step that it hides.
-        ratios, staying = part.weighted.step_ratios(staying=None), part.weighted.ratios.staying
-        if staying is not None and sample.censoring is not None and sample.censoring.hidden_ending:
-            ratios = np.where(log.step + 1 == sample.censoring.hidden_ending, ratios * staying, ratios)
+        ratios, last_step = part.weighted.ratios, sample.censoring and sample.censoring.hidden_ending
+        staying = (
+            np.where(log.step + 1 == last_step, ratios.staying, 1.0)
+            if last_step and ratios.staying is not None
+            else None
+        )
         spec = part.moves.spec(log, models.whole.tallies.moves, folds)
-        sums = _native.model_effects(spec, models.by_move.ravel(), ratios)
+        sums = _native.model_effects(spec, models.by_move.ravel(), ratios._replace(staying=staying), _test(sample).spec)
         first_values = models.values[folds, log.spec.state[log.offsets[:-1]]]
         terms = sums.pop("effects") + (first_values if log.weight is None else log.weight * first_values)
-        return cls(terms, **sums, history=_test(sample).sums(spec, ratios))
+        return cls(terms, **sums)
 
     @classmethod
     def merge(cls, states: Sequence[Self]) -> Self:
@@ -125,7 +128,7 @@ def _worst_pairs(visits: Floats, sample: Sample) -> dict[Hashable, float]:
 
 @once
 def _finding(sample: Sample) -> Finding:
-    return finding(sample[StepTerms].history)
+    return _test(sample).finding(sample[StepTerms].history)
 
 
 def _is_rejected(sample: Sample) -> bool:
@@ -150,7 +153,10 @@ class DoubleReinforcement(Estimator):
         _, below, above, *_ = seen.exposure(point_of(sample, DRL).value)
         if seen.lacks_spread:
             return Exposure(math.inf, below, above)
-        return Exposure(overlap.heaviest, below, above, overlap.lost * below, overlap.lost * above)
+        # What is lost has been given the value of some state.
+        _, from_state_below, from_state_above, *_ = seen.exposure(_models(sample).typical_value)
+        lost = overlap.lost * max(below, from_state_below), overlap.lost * max(above, from_state_above)
+        return Exposure(overlap.heaviest, below, above, *lost)
 
     def basis(self, sample: Sample) -> Basis:
         if _is_rejected(sample):

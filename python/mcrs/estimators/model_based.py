@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from mcrs import _native
+from mcrs.engine.records import Ratios
 from mcrs.estimators.doubly_robust import WDR, Folds, ResidualInfluence, partly_weighted
 from mcrs.estimators.estimator import Estimator, point_of
 from mcrs.estimators.point import PointEstimate
@@ -33,7 +34,8 @@ class ModelInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
         log, model = part.log, whole_model(sample)
-        effects = _native.model_effects(part.moves.spec(log, model.tallies.moves), model.effects.ravel(), None)
+        spec = part.moves.spec(log, model.tallies.moves)
+        effects = _native.model_effects(spec, model.effects.ravel(), Ratios(1.0), None)
         first = (model.values[log.spec.state[log.offsets[:-1]]] - model.value) / model.tallies.starts.sum()
         return cls(effects["effects"] + (first if log.weight is None else log.weight * first))
 

@@ -149,12 +149,6 @@ class Part(Record):
             return weighted
         return weighted._replace(ratios=weighted.ratios._replace(staying=censoring.ratios(self.log)))
 
-    def in_later_round(self, sample: Sample) -> Part:
-        """What does not depend on the fitted models need not be worked out again."""
-        part = self._replace(sample=sample)
-        vars(part).update({name: vars(self)[name] for name in vars(self).keys() & {"clusters", "moves"}})
-        return part
-
     @functools.cached_property
     def gaps(self) -> Gaps | None:
         return None if self.sample.is_simulated else find_gaps(self.weighted, self.whole)

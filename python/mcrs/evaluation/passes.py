@@ -133,7 +133,6 @@ class _Reader:
     def __init__(self, partitions: Partitions, passes: Sequence[type[Pass]], run: Run) -> None:
         self._partitions, self._passes, self._run = partitions, passes, run
         self._latest: dict[Hashable, Part] = {}
-        self._has_unfitted_parts = False
 
     def read(self, round: Round, samples: Samples) -> Samples:
         """Maps each part with each of the round's passes, and merges their states."""
@@ -150,7 +149,8 @@ class _Reader:
             if rereads(self._passes) or not reduction.states:
                 raise KeyboardInterrupt
             self._partitions.checker.check()  # if the parts so far make no log, `Interrupted` has no result
-        self._has_unfitted_parts = round is Round.FIT
+        if round is Round.FIT:
+            self._latest = {}  # they know nothing of the models
         states, horizon, provenance = reduction.total(), self._partitions.horizon, self._partitions.provenance
         read = {}
         for name, sample in samples.items():
@@ -166,8 +166,5 @@ class _Reader:
             known = self._latest.get(name)
             if known is None or known.log is not log:
                 self._latest = {key: Part(log, first_episode, self._partitions, it) for key, it in samples.items()}
-            elif self._has_unfitted_parts:
-                self._latest = {key: known.in_later_round(it) for key, it in samples.items()}
-            self._has_unfitted_parts = False
             yield self._latest
             first_episode += len(log)

@@ -1,7 +1,7 @@
 """A log as every layer handles it: flat columns and offsets, never padded, and what is worked out from them."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -262,7 +262,7 @@ class Log(LogColumns):
         if known is not None:
             offered[: len(known)] = known
         elif not offered.all():
-            offered[self.spec.action] = True
+            offered |= _native.present(self.spec.action, len(offered))
         return offered
 
     @cached_property
@@ -290,6 +290,11 @@ class Log(LogColumns):
     def _padded(self, table: Array) -> Array:
         more = len(self.actions) - table.shape[1]
         return np.pad(table, ((0, 0), (0, more))) if more else table
+
+    @cached_property
+    def moves(self) -> Callable[[int | None], tuple[Ints, Array]]:
+        """Given the steps after which nothing is known: the keys of the distinct moves, and each row's place there."""
+        return lru_cache(1)(partial(_native.moves, self.tabular().spec, len(self.states)))
 
     @cached_property
     def has_certain_actions(self) -> bool:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mcrs import _native
 from mcrs.core.labels import Labels, places
 from mcrs.core.space import Space
 from mcrs.core.types import Codes, Flags
@@ -23,11 +24,7 @@ class LogSpace(Space, kw_only=True):
 
     @cached_property
     def live(self) -> Flags:
-        if self.known_live is not None:
-            return self.known_live
-        live = np.zeros(len(self.states), bool)
-        live[self.state] = True
-        return live
+        return _native.present(self.state, len(self.states)) if self.known_live is None else self.known_live
 
     def bare_labels(self, name: str, shape: tuple[int | None, ...]) -> list[Labels]:
         """Without a known order, the integers as written."""

@@ -63,8 +63,10 @@ class Solver:
     serves the later chains too.
     """
 
-    def __init__(self, residual: float = RESIDUAL) -> None:
-        self._residual = residual
+    def __init__(self, residual: float = RESIDUAL, *, is_shared: bool = False) -> None:
+        """A small factorisation that `is_shared` among several chains pays for itself sooner."""
+        self._residual, self._is_shared = residual, is_shared
+        self._latest: dict[bool, Floats] = {}
         self._factors: SuperLU[np.float64] | None = None
 
     def solve(
@@ -77,7 +79,7 @@ class Solver:
         if size <= DENSE_UP_TO:
             return np.asarray(np.linalg.solve(np.eye(size) - gamma * transitions.toarray(), rewards), float)
         system = linalg.LinearOperator((size, size), lambda v: v - gamma * (transitions @ v), dtype=float)
-        values = np.zeros(size) if guess is None else guess.copy()
+        values = self._latest.get(transposed, np.zeros(size)) if guess is None else guess.copy()
         residual = rewards - system @ values
         fill_factors = iter([size] if size <= FACTOR_UP_TO else [25, 100])
         while (error := np.abs(residual).max()) > (goal := self._goal(values, rewards)):
@@ -88,7 +90,8 @@ class Solver:
                 progress = np.linalg.norm(remaining) / np.linalg.norm(residual)
             if progress < 1:
                 values, residual = values + step, remaining
-            if not progress < 0.05 and np.abs(residual).max() > goal:
+            is_slow = not progress < 0.05 or (self._is_shared and size <= FACTOR_UP_TO and inverse is None)
+            if is_slow and np.abs(residual).max() > goal:
                 if (fill_factor := next(fill_factors, None)) is not None:
                     matrix = (sparse.eye_array(size) - gamma * chain).tocsc()
                     self._factors = linalg.spilu(
@@ -99,6 +102,7 @@ class Solver:
                         f"the values cannot be solved for: the residual stays at {error:.1e}, as episodes almost "
                         "never end. Use a smaller gamma"
                     )
+        self._latest[transposed] = values
         return values
 
     def _goal(self, values: Floats, rewards: Floats) -> float:

@@ -11,11 +11,13 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.record import Record
 from mcrs.core.types import Floats
-from mcrs.engine.records import FoldedSpec
+from mcrs.engine.records import HistorySpec
 from mcrs.models.occupancy import FoldModels
 from mcrs.models.tabular import share
 
-FEWEST_VISITS = 10
+FEWEST_VISITS, PAIRS_APART = 10, 50
+ROUNDED_VALUE = 1e-3  # the least unit of the residuals, beside the values that they are differences of
+LEAST_SPREAD = 1e-4  # of a summary's squares, which are summed in single precision
 SUMMARIES = (
     "the last step's surprise",
     "the surprises so far",
@@ -35,42 +37,47 @@ class Finding(NamedTuple):
 
 
 class MarkovTest(Record):
-    by_move: Floats
-    """The fields of the engine's `TestedMove`."""
-    groups: int
-    """The pairs that are tested, after one group for all the others."""
-    rounding: float
+    spec: HistorySpec
+    weights: Floats
+    """Of a step of each pair that is tested. The groups are those pairs, after one for all the others."""
 
     @staticmethod
     def of(models: FoldModels) -> "MarkovTest":
-        """A residual counts by the root of its weight, so that the test looks where an error would matter."""
         whole, moves, values = models.whole, models.whole.tallies.moves, models.values.mean(axis=0)
-        counts, mean_weight = whole.of_rewards.counts, whole.tallies.starts.sum() / whole.tallies.episodes
-        weights = share(models.occupancy[:, None] * whole.target, counts) * (counts >= FEWEST_VISITS * mean_weight)
-        groups = np.cumsum(weights > 0) * (weights.ravel() > 0)
+        counts, mean_weight = whole.of_rewards.counts, float(whole.tallies.starts.sum()) / whole.tallies.episodes
+        weights = share(models.occupancy[:, None] * whole.target, counts).ravel()
+        is_tested = (weights > 0) & (counts.ravel() >= FEWEST_VISITS * mean_weight)
+        groups = (np.cumsum(is_tested) * is_tested).astype(np.uint32)
         offsets = whole.offsets(models.next_values, np.ones(1))
-        centred = values - np.average(values, weights=whole.visits)
-        by_move = np.column_stack(
-            [offsets, np.sqrt(weights).ravel()[moves.pairs], centred[moves.states], groups[moves.pairs]]
-        )
-        return MarkovTest(by_move, int(groups.max()) + 1, 1e-9 * (np.abs(values).max() + np.abs(offsets).max()))
+        unit = float(max(np.abs(offsets).max(), ROUNDED_VALUE * np.abs(values).max())) or 1.0
+        levels = ((values - np.average(values, weights=whole.visits)) / unit).astype(np.float32)
+        by_move = offsets, groups[moves.pairs], levels[moves.states]
+        return MarkovTest(HistorySpec(*by_move, int(is_tested.sum()) + 1, unit, mean_weight), weights[is_tested])
 
-    def sums(self, part: FoldedSpec, ratios: Floats) -> Floats:
-        """They add up over the parts of a log."""
-        sums = _native.history_sums(part, self.by_move.ravel(), ratios, self.groups, self.rounding)
-        return sums.reshape(self.groups, -1, _native.HISTORY_FEATURES)
+    def finding(self, sums: Floats) -> Finding:
+        """Each summary is centred within its pair, so its products with the residuals are martingale differences.
 
+        They are tested in sum, each by the root of its weight, so that the test looks where an error would matter; and
+        by χ² over the pairs that matter most, since an effect may differ in sign from pair to pair. Bonferroni's
+        correction allows for all those tests.
+        """
+        from scipy.special import chdtrc
 
-def finding(sums: Floats) -> Finding:
-    """Each summary is centred within its pair. Its products with the residuals are then martingale differences, whose
-    squares give the variance. Bonferroni's correction allows for trying several."""
-    features, linear, squares, products = sums[1:].transpose(1, 0, 2)
-    means = share(features, features[:, :1])
-    scores = (products - means * products[:, :1]).sum(axis=0)[1:]
-    variances = (squares - 2 * means * linear + means**2 * linear[:, :1]).sum(axis=0)[1:]
-    varies = variances > 1e-9 * squares.sum(axis=0)[1:]
-    if not varies.any():
-        return Finding(math.nan)
-    statistics = share(scores**2, variances * varies)
-    p_value = np.count_nonzero(varies) * math.erfc(math.sqrt(statistics.max() / 2))
-    return Finding(min(float(p_value), 1.0), SUMMARIES[int(statistics.argmax())])
+        by_group = sums.reshape(self.spec.n_groups, -1, _native.HISTORY_FEATURES)[1:]
+        features, feature_squares, products, linear, squares = by_group.transpose(1, 0, 2)
+        means = share(features, features[:, :1])
+        scores, spreads = (products - means * products[:, :1])[:, 1:], (feature_squares - means * features)[:, 1:]
+        # Rare residuals make the products' own squares too small, and uneven weights the variance under independence.
+        own = (squares - 2 * means * linear + means**2 * linear[:, :1])[:, 1:]
+        independent = share(linear[:, :1], features[:, :1]) * spreads
+        varies = (spreads > LEAST_SPREAD * feature_squares[:, 1:]) & (independent > 0)
+        if not varies.any():
+            return Finding(math.nan)
+        scores, own, independent = scores * varies, own * varies, independent * varies
+        variances = np.maximum(*(np.einsum("i,ij", self.weights, it) for it in (own, independent)))
+        pooled = share(np.einsum("i,ij", np.sqrt(self.weights), scores) ** 2, variances)
+        chosen = np.argsort(-self.weights * linear[:, 0], kind="stable")[:PAIRS_APART]
+        apart = share(scores[chosen] ** 2, np.maximum(own[chosen], independent[chosen])).sum(axis=0)
+        p_values = np.minimum(chdtrc(1, pooled), chdtrc(varies[chosen].sum(axis=0).clip(1), apart))
+        p_value = 2 * np.count_nonzero(varies.any(axis=0)) * p_values.min()
+        return Finding(min(float(p_value), 1.0), SUMMARIES[int(p_values.argmin())])

@@ -14,7 +14,7 @@ from mcrs.models.tabular import TabularModel, fitted_within, share
 from mcrs.models.tallies import ONWARD, Tallies
 
 SMOOTHING = 1.0  # episodes' worth. Without it, a pair that was seen once can trap the policy in a loop
-RESIDUAL = 1e-8
+RESIDUAL = 1e-6  # beside the largest value
 
 
 class Shortfall(NamedTuple):
@@ -46,13 +46,10 @@ class FoldModels(Record):
     def fit(
         tallies: Tallies, target: PolicyTable | None, gamma: float, limit: int | None, is_reached: bool
     ) -> "FoldModels":
-        moves, n_folds, solver = tallies.moves, len(tallies.counts), Solver(RESIDUAL)
+        moves, n_folds, solver = tallies.moves, len(tallies.counts), Solver(RESIDUAL, is_shared=True)
         whole = TabularModel(tallies.pooled(), target, gamma, None)
-        total, steps = float(tallies.starts.sum()), float(whole.visits.sum())
-        typical_return = tallies.rewards.sum() / max(total, (1 - gamma) * steps)
-        fit = partial(
-            TabularModel, smoothing=SMOOTHING * total / tallies.episodes, unknown_value=typical_return, solver=solver
-        )
+        total = float(tallies.starts.sum())
+        fit = partial(TabularModel, smoothing=SMOOTHING * total / tallies.episodes, solver=solver)
         ratios = share(whole.target, whole.of_rewards.logged).ravel()
 
         by_move, values = np.empty((n_folds, len(moves.keys), 2)), np.empty(tallies.starts.shape)
@@ -64,17 +61,24 @@ class FoldModels(Record):
             weights = share(model.occupancy * model.tallies.starts.sum(), model.visits)
             known_share = share(model.visits, model.of_outcomes.counts.sum(axis=1))
             by_move[fold, :, 0] = weights[moves.states]
-            by_move[fold, :, 1] = model.offsets(model.next_values, known_share[:, None])
-            values[fold], trapped_mass = model.values, trapped_mass + model.trapped_mass / n_folds
+            is_unknown = model.visits == 0
+            guess = float(share(model.occupancy @ model.values, model.occupancy @ ~is_unknown))
+            by_move[fold, :, 1] = model.offsets(model.next_values, known_share[:, None], guess)
+            values[fold] = np.where(is_unknown, guess, model.values)
+            trapped_mass += model.trapped_mass / n_folds
             occupancy += model.occupancy / n_folds
             next_values += model.next_values / n_folds
 
-            is_unknown = model.visits == 0
             into = np.flatnonzero(np.append(is_unknown, False)[np.where(moves.kinds == ONWARD, moves.outcomes, -1)])
             flows = gamma * tallies.counts[fold, into] * weights[moves.states[into]] * ratios[moves.pairs[into]]
             arrivals = np.bincount(moves.outcomes[into], flows, len(is_unknown)) + tallies.starts[fold] * is_unknown
             unknown_mass += arrivals / total
         return FoldModels(by_move, values, whole, occupancy, next_values, trapped_mass, unknown_mass)
+
+    @property
+    def typical_value(self) -> float:
+        """Of the states that the target visits."""
+        return float(share(self.occupancy @ self.values.mean(axis=0), self.occupancy.sum()))
 
     def shortfall(self, ratios: Floats, heaviest: float) -> Shortfall:
         """`ratios` bounds ρ in each state, and `heaviest` is the most that a step seen weighs.

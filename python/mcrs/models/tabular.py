@@ -62,8 +62,8 @@ class TabularModel:
     """A policy in the fitted model, over `horizon` steps or without a limit.
 
     A pair that the log never shows acts like the logged average of its state, and so does the policy where it has no
-    rule. A state that the log never leaves is worth `unknown_value`, and one where the fitted model traps the policy
-    for ever is worth 0. The moves from a state stand in for those that were cut on the way to an unknown one.
+    rule. A state that the log never leaves is worth 0, and so is one where the fitted model traps the policy for ever.
+    A step that was cut on the way to an unknown state goes on as its pair's other steps do, or else as its state's.
     """
 
     def __init__(
@@ -73,29 +73,25 @@ class TabularModel:
         gamma: float,
         horizon: int | None,
         smoothing: float = 0.0,
-        unknown_value: float = 0.0,
         solver: Solver | None = None,
     ) -> None:
         self.tallies, self.gamma, self.horizon, self._solver = tallies, gamma, horizon, solver or Solver()
         moves, size = tallies.moves, tallies.moves.shape[0] * tallies.moves.shape[1]
         by_kind = np.bincount(moves.kinds * size + moves.pairs, tallies.counts, 4 * size).reshape(4, *moves.shape)
-        onward = _by_state(by_kind[ONWARD])
-        self._stand_ins = 1 + share(_by_state(by_kind[CUT]), onward)
-        self.of_rewards = Averaging.of(by_kind.sum(axis=0), smoothing)
-        self.of_outcomes = self.of_rewards
-        if by_kind[CUT].any() or by_kind[UNKNOWN].any():
-            self.of_outcomes = Averaging.of(by_kind[ENDED] + self._stand_ins[:, None] * by_kind[ONWARD], smoothing)
+        self._onward, self._cuts = by_kind[ONWARD], by_kind[CUT] if by_kind[CUT].any() else None
+        self.of_rewards = self.of_outcomes = Averaging.of(by_kind.sum(axis=0), smoothing)
+        if by_kind[UNKNOWN].any():
+            self.of_outcomes = Averaging.of(by_kind[:UNKNOWN].sum(axis=0), smoothing)
         self.visits, logged = _by_state(self.of_rewards.counts), self.of_rewards.logged
         self.target = logged if target is None else target.probabilities
         if target is not None and target.fallback is not None:
             self.target = np.where((target.fallback.unseen & (self.visits > 0))[:, None], logged, self.target)
 
-        self._reward_sums, self._unknown_value = moves.by_pair(tallies.rewards), unknown_value
+        self._reward_sums = moves.by_pair(tallies.rewards)
 
     @cached_property
     def _solution(self) -> Solution:
         rewards = _by_state(self.of_rewards.step_weights(self.target) * self._reward_sums)
-        rewards[self.visits == 0] = self._unknown_value
         chain, trapped = self._chain_under(self.of_outcomes.step_weights(self.target)), np.zeros(len(rewards), bool)
         if self.horizon is None:
             if self.gamma == 1 and (trapped := _never_leaks(chain)).any():
@@ -113,7 +109,11 @@ class TabularModel:
         from scipy import sparse
 
         moves, n_states = self.tallies.moves, len(self.visits)
-        flows = self.tallies.counts * (step_weights * self._stand_ins[:, None]).ravel()[moves.pairs]
+        if self._cuts is not None:
+            cuts = step_weights * self._cuts
+            borrowed = share(_by_state(cuts * (self._onward == 0)), _by_state(self._onward))
+            step_weights = step_weights + share(cuts, self._onward) + borrowed[:, None]
+        flows = self.tallies.counts * step_weights.ravel()[moves.pairs]
         probabilities = np.bincount(moves.links.of_moves, flows)[: len(moves.links.ends)]
         return sparse.csr_array((probabilities, moves.links.ends, moves.links.offsets), shape=(n_states, n_states))
 
@@ -149,7 +149,7 @@ class TabularModel:
     def q(self, step: int = 0) -> Floats:
         """It should be near the truth everywhere, so unknown states get the mean of the others."""
         later = self._solution.values[min(step + 1, len(self._solution.values) - 1)]
-        q = self._mean_rewards + self._mean_onward(self._by_move(later[self.tallies.moves.links.ends]))
+        q = self._mean_rewards + self._means(self._by_move(later[self.tallies.moves.links.ends]))[0]
         q[self.visits == 0] = share((q * self.of_rewards.counts).sum(), self.visits.sum())
         return q
 
@@ -177,9 +177,14 @@ class TabularModel:
         """The discounted value of what follows each move."""
         return np.append(self.gamma * by_link, 0.0)[self.tallies.moves.links.of_moves]
 
-    def _mean_onward(self, by_move: Floats) -> Floats:
+    def _means(self, by_move: Floats) -> tuple[Floats, Floats]:
+        """For each pair: over all its steps, and, if any were cut, over those that go on."""
         sums = self.tallies.moves.by_pair(self.tallies.counts * by_move)
-        return self.of_outcomes.means(sums * self._stand_ins[:, None])
+        if self._cuts is None:
+            return self.of_outcomes.means(sums), sums
+        of_states = share(_by_state(sums), _by_state(self._onward))
+        if_onward = np.where(self._onward > 0, share(sums, self._onward), of_states[:, None])
+        return self.of_outcomes.means(sums + self._cuts * if_onward), if_onward
 
     # Where the policy goes, and how each step bears on its value.
 
@@ -205,16 +210,23 @@ class TabularModel:
         """For each link, the value of its end. With a horizon, that is averaged over the visits to its origin."""
         return self._occupancy[1]
 
-    def offsets(self, next_values: Floats, outcome_weights: Floats) -> Floats:
-        """What turns each move's reward into its residual, R + γ v(S′) − q(S, A). The part for the outcome, where that
-        is known, has these weights by pair."""
+    def offsets(self, next_values: Floats, outcome_weights: Floats, unknown_value: float = 0.0) -> Floats:
+        """What turns each move's reward into its residual, R + γ v(S′) − q(S, A). Where a time limit hides some
+        outcomes, the others have these weights, by pair."""
         moves, onward = self.tallies.moves, self._by_move(next_values)
-        onward -= self._mean_onward(onward).ravel()[moves.pairs]
-        if self.of_outcomes is not self.of_rewards:
-            known = np.where(moves.kinds == ONWARD, self._stand_ins[moves.states], moves.kinds == ENDED)
-            onward *= known * np.broadcast_to(outcome_weights, moves.shape).ravel()[moves.pairs]
-        onward -= self._mean_rewards.ravel()[moves.pairs]
-        return onward
+        means, if_onward = self._means(onward)
+        if unknown_value and (is_unknown := self.visits[moves.links.ends] == 0).any():
+            onward = self._by_move(np.where(is_unknown, unknown_value, next_values))
+        if self._cuts is not None:
+            # The moves from a state stand in for its cuts, in what they show beyond that the episode went on.
+            expected = if_onward.ravel()[moves.pairs] * (moves.kinds != ENDED)
+            stand_ins = 1 + share(_by_state(self._cuts), _by_state(self._onward))
+            onward = expected + (moves.kinds == ONWARD) * stand_ins[moves.states] * (onward - expected)
+        if self.of_outcomes is self.of_rewards:
+            onward -= (means + self._mean_rewards).ravel()[moves.pairs]
+            return onward
+        weights = (moves.kinds != UNKNOWN) * np.broadcast_to(outcome_weights, moves.shape).ravel()[moves.pairs]
+        return np.asarray(weights * (onward - means.ravel()[moves.pairs]) - self._mean_rewards.ravel()[moves.pairs])
 
     @cached_property
     def effects(self) -> Floats:

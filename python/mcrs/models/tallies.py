@@ -75,8 +75,7 @@ class MovesOfRows(NamedTuple):
         if time_limit is not None:
             last_states = log.last_state[log.truncated & (log.lengths == time_limit)]
             is_blind = len(last_states) == 0 or bool((last_states < 0).any())
-        keys = _native.move_keys(log.tabular().spec, len(log.states), time_limit if is_blind else None)
-        distinct, places = _native.ranked(keys)
+        distinct, places = log.moves(time_limit if is_blind else None)
         return MovesOfRows(Moves(distinct, (len(log.states), len(log.actions))), places)
 
     def spec(self, log: Log, among: Moves, folds: Array | None = None) -> FoldedSpec:

@@ -84,7 +84,8 @@ class Bootstrap(IntervalMethod):
                 for side in (-1, 1)
             ]
         interval = Interval(*np.where(np.isnan(ends), [-np.inf, np.inf], ends).tolist())
-        # A few large clusters make percentiles too narrow, which Student's degrees of freedom allow for.
-        if any(it.leaves_room or it.lacks_spread or math.isfinite(it.clusters) for it in quantity.bases):
+        # Resamples know nothing of these, or of how few the large clusters are.
+        lacks_returns = any(it.leaves_room or it.lacks_spread for it in quantity.bases)
+        if lacks_returns or quantity.rests_on_frequencies or quantity.point.design.clusters is not None:
             interval = hull(interval, student)
         return clipped(interval, quantity.limits)

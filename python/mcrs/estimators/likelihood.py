@@ -41,7 +41,14 @@ def _of_one_policy(sample: Sample, level: float) -> Interval:
 
 def _of_weighted_returns(quantity: Quantity, level: float) -> Interval:
     interval = weighted_interval(quantity.point, quantity.exposure, level, *map(evidence, quantity.samples))
+    if quantity.rests_on_frequencies:  # of which the plain bounds know nothing
+        interval = hull(interval, clipped(_normal_interval(quantity.point, level), quantity.limits))
     return _widened(interval, quantity, level)
+
+
+def _normal_interval(point: PointEstimate, level: float) -> Interval:
+    margin = _quantile(level) * point.standard_error
+    return Interval(point.value - margin, point.value + margin)
 
 
 def weighted_interval(

@@ -11,6 +11,7 @@ from mcrs.core.record import Record
 from mcrs.core.types import Floats
 from mcrs.estimators.estimator import Estimator, point_of
 from mcrs.estimators.evidence import evidence
+from mcrs.estimators.frequencies import LoggedPairs
 from mcrs.estimators.importance import WIS
 from mcrs.estimators.point import Exposure, PointEstimate
 from mcrs.estimators.sample import Sample
@@ -32,6 +33,12 @@ class Quantity(Record):
         return self.against is not None and self.against is self.sample.logged
 
     @property
+    def rests_on_frequencies(self) -> bool:
+        """Whether an estimated behaviour policy adds to the error."""
+        is_weighted = self.sample.query.policy is not None and not self.estimator_of(self.sample).needs_markov
+        return self.is_improvement and is_weighted and LoggedPairs in self.sample.states
+
+    @property
     def samples(self) -> list[Sample]:
         return [self.sample] if self.against is None else [self.sample, self.against]
 
@@ -51,7 +58,14 @@ class Quantity(Record):
 
     @cached_property
     def point(self) -> PointEstimate:
-        return self.points[0] if self.against is None else self.points[0].minus(self.points[1])
+        if self.against is None:
+            return self.points[0]
+        difference = self.points[0].minus(self.points[1])
+        if not self.rests_on_frequencies:
+            return difference
+        # Where pairs have few visits, the correction explains too much. So it may only add to the error.
+        corrected = self.sample[LoggedPairs].corrected(self.points[0]).minus(self.points[1])
+        return difference if difference.standard_error >= corrected.standard_error else corrected
 
     @property
     def resamples(self) -> Floats:

@@ -12,6 +12,7 @@ from mcrs.engine.run import Run, draw_seed
 from mcrs.estimators.censoring import Cuts
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
 from mcrs.estimators.estimator import Estimator
+from mcrs.estimators.frequencies import LoggedPairs
 from mcrs.estimators.markov import FiveFolds
 from mcrs.estimators.resampling import Resampling
 from mcrs.estimators.sample import Part, Pass, Query, Round, Sample
@@ -49,6 +50,12 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
         partitions.survey()
         if (censoring := Censoring.of(partitions.horizon, estimand)) is not None:
             samples, passes = {name: it._replace(censoring=censoring) for name, it in samples.items()}, [*passes, Cuts]
+
+    is_estimated = origin_of(request.query.behavior).is_estimated or (
+        estimand.is_markov and not partitions.has_probabilities
+    )
+    if request.is_comparison and is_estimated:
+        passes.append(LoggedPairs)
 
     reader = _Reader(partitions, passes, run)
     samples = reader.read(Round.FIT, samples)

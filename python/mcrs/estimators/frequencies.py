@@ -1,0 +1,63 @@
+"""The part of an estimate's error that comes from the behaviour policy being the log's own frequencies.
+
+A value, or a difference of two, only gains from that, so their errors can leave it out. But the log's mean return has
+the luck of the actions in it, which frequencies take out of the other side of an improvement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mcrs.core.labels import Labels, rearranged
+from mcrs.core.table import Table, merge_tables
+from mcrs.core.types import Codes, Floats, Ints
+from mcrs.estimators.point import PointEstimate
+from mcrs.estimators.sample import Part, Pass, Sample
+from mcrs.models.tabular import share
+
+
+class PairsOfPart(NamedTuple):
+    labels: list[Labels]
+    pairs: Codes
+    lengths: Ints
+
+    def summed(self, by_episode: Floats) -> Table:
+        shape = tuple(map(len, self.labels))
+        sums = np.bincount(self.pairs, by_episode.repeat(self.lengths), shape[0] * shape[1])
+        return Table(np.asarray(sums, float).reshape(shape), self.labels)
+
+    def sums_of(self, table: Table) -> Floats:
+        by_row = rearranged(table.values, table.labels, self.labels, 0.0).ravel()[self.pairs]
+        return np.asarray(np.add.reduceat(by_row, self.lengths.cumsum() - self.lengths))
+
+
+class LoggedPairs(Pass):
+    """It keeps a number for each step."""
+
+    parts: tuple[PairsOfPart, ...]
+
+    @classmethod
+    def map(cls, part: Part, sample: Sample) -> Self:
+        log = part.weighted.log
+        return cls((PairsOfPart([log.states, log.actions], log.pairs, log.lengths),))
+
+    @classmethod
+    def merge(cls, states: Sequence[Self]) -> Self:
+        return cls(tuple(part for it in states for part in it.parts))
+
+    def _summed(self, by_episode: Floats) -> Table:
+        pieces = np.split(by_episode, np.cumsum([len(it.lengths) for it in self.parts])[:-1])
+        return merge_tables(map(PairsOfPart.summed, self.parts, pieces), np.add)
+
+    def corrected(self, point: PointEstimate) -> PointEstimate:
+        """Each step raises its pair's frequency and lowers the others' in its state, and so moves their ratios."""
+        counts, sums = (
+            self._summed(it) for it in (point.design.weighted(np.ones(len(point.deviations))), point.deviations)
+        )
+        of_states = share(sums.values.sum(axis=1), counts.values.sum(axis=1))
+        effects = Table(share(sums.values, counts.values) - of_states[:, None], counts.labels)
+        by_episode = np.concatenate([part.sums_of(effects) for part in self.parts])
+        return point._replace(deviations=point.deviations - point.design.weighted(by_episode))

@@ -72,27 +72,29 @@ def test_a_new_estimator_takes_its_classes_and_one_entry_in_the_registry(monkeyp
 
 def kinds_of_pass(base=Pass):
     for kind in base.__subclasses__():
-        yield from [kind] if "map" in vars(kind) else []
+        yield from [kind] if vars(kind).keys() & {"map", "count"} else []
         yield from kinds_of_pass(kind)
 
 
 def test_states_pickle_and_may_be_merged_at_any_time(monkeypatch):
     def compared():
-        return mcrs.compare(PARTS, {"a": TARGET, "b": None}, estimators=list(ESTIMATORS))
+        found = mcrs.compare(PARTS, {"a": TARGET, "b": None}, estimators=list(ESTIMATORS))
+        estimated = mcrs.compare(PARTS, {"a": TARGET}, estimators="wis", behavior=mcrs.Policy.estimate(LOG))
+        return [*found.estimates.values(), found.difference["a", "b"], estimated.improvement["a"]]
 
     def clipped():
         return mcrs.policy_value(CENSORED_PARTS, TARGET, clip=2, censoring="state")
 
-    expected, mapped = [*compared().estimates.values(), clipped()], set()
-    for kind in kinds_of_pass():
+    expected, mapped = [*compared(), clipped()], set()
+    for kind, own in [(kind, kind.map) for kind in kinds_of_pass()]:
 
-        def sent(part, sample, kind=kind, own=kind.map):
+        def sent(part, sample, kind=kind, own=own):
             mapped.add(kind)
             return pickle.loads(pickle.dumps(own(part, sample)))
 
         monkeypatch.setattr(kind, "map", sent)
     monkeypatch.setattr(reduction, "LEAST_WAITING", 0)
-    for found, before in zip([*compared().estimates.values(), clipped()], expected, strict=True):
+    for found, before in zip([*compared(), clipped()], expected, strict=True):
         assert_same_bits(found, before)
     assert mapped == {*kinds_of_pass()} - {FirstRewards}
 

@@ -4,12 +4,26 @@ test differentiate an estimate by one episode's presence."""
 import math
 from collections import defaultdict
 
-from .tables import product
+from .tables import product, terms
 
 
 def weight(steps, target, t):
     """W_t. An episode that has ended keeps its last weight."""
     return product(target[step.state][step.action] / step.behavior_prob for step in steps[: t + 1])
+
+
+def first_step_terms(estimator, steps, target, gamma, q=None):
+    """The numerator, denominator and weight of a whole episode, for the estimators that tables have too."""
+    ratios = [target[it.state][it.action] / it.behavior_prob for it in steps]
+    qs = [0 if q is None else q[it.state][it.action] for it in steps]
+    vs = [0 if q is None else sum(p * x for p, x in zip(target[it.state], q[it.state], strict=True)) for it in steps]
+    return terms(estimator, [it.reward for it in steps], ratios, gamma, qs, vs, 0)
+
+
+def first_step(estimator, episodes, counts, target, gamma, q=None):
+    each = [first_step_terms(estimator, steps, target, gamma, q) for steps, _ in episodes]
+    numerator, denominator = (sum(count * it[k] for count, it in zip(counts, each, strict=True)) for k in (0, 1))
+    return numerator / denominator
 
 
 def per_step_weighted(episodes, counts, target, gamma, q=None):

@@ -44,15 +44,24 @@ def values(
     lookahead=None,
     tail=None,
     window=None,
+    counts=None,
+    clusters=None,
+    staying=None,
 ):
-    """For each cell that was visited: its value, standard error, number of visits and effective sample size."""
-    units = defaultdict(list)
-    for steps, stopped_in in episodes:
-        sums = {}
+    """For each cell that was visited: its value, standard error, number of visits and effective sample size.
+
+    By episode, `counts` has the sampling weights, `clusters` the independent units, and `staying` each step's ratio
+    for staying under observation.
+    """
+    units = defaultdict(dict)
+    for number, (steps, stopped_in) in enumerate(episodes):
+        count, unit = counts[number] if counts else 1, clusters[number] if clusters else number
+        visited = set()
         for t, step in enumerate(steps[:window]):
             cell = (step.state, step.action) if by_pair else step.state
-            if visits == "first" and cell in sums:
+            if visits == "first" and cell in visited:
                 continue
+            visited.add(cell)
             ahead = steps[t : t + (lookahead or len(steps))]
             rewards = [it.reward for it in ahead]
             last_state = steps[t + len(ahead)].state if t + len(ahead) < len(steps) else stopped_in
@@ -67,15 +76,15 @@ def values(
             ]
             if by_pair:
                 ratios[0], qs[0], vs[0] = 1, 0, 0
-            visit = *terms(estimator, rewards, ratios, gamma, qs, vs, baseline), 1
-            sums[cell] = [total + more for total, more in zip(sums.get(cell, [0] * 4), visit, strict=True)]
-        for cell, unit in sums.items():
-            units[cell].append(unit)
-    return {cell: summary(*zip(*unit, strict=True)) for cell, unit in units.items()}
+            if staying:
+                ratios = [ratio * staying[number][t + k] for k, ratio in enumerate(ratios)]
+            visit = *(count * it for it in terms(estimator, rewards, ratios, gamma, qs, vs, baseline)), 1
+            units[cell][unit] = [a + b for a, b in zip(units[cell].get(unit, [0] * 4), visit, strict=True)]
+    return {cell: summary(*zip(*sums.values(), strict=True)) for cell, sums in units.items()}
 
 
 def summary(numerators, denominators, weights, visits):
-    """A ratio of sums over episodes, with the delta method's standard error."""
+    """A ratio of sums over independent units, with the delta method's standard error."""
     n, total = len(numerators), sum(denominators)
     size = sum(weights) ** 2 / sum(weight**2 for weight in weights) if any(weights) else 0
     if total == 0:

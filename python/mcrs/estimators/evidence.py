@@ -18,7 +18,7 @@ from mcrs.estimators.terms import EpisodeTerms, unclipped_terms
 from mcrs.estimators.weights import EpisodeWeights, weighted_mean_of
 from mcrs.models.support import SURELY_SEEN
 from mcrs.results.estimate import Interval
-from mcrs.results.verdict import Basis, check_range, departs_from_one, room
+from mcrs.results.verdict import Basis, check_range, departs_from_one, normal_quantile, room
 
 NEAR_THE_BOUND = 3  # times the typical weight
 
@@ -74,9 +74,12 @@ class Evidence(Record):
     @cached_property
     def shrunk_weights(self) -> Floats:
         """Dividing by a mean weight over 1 keeps the weighted estimate inside an interval, and its ends apart."""
-        weights = self.weights.in_range
-        mean = float(weights.sum()) / self.design.total(len(weights))
-        return weights / mean if mean > 1 else weights
+        weights = self.weights
+        return (
+            weights.relative * (self.design.total(len(self.returns)) / weights.total)
+            if self.mean_weight[0] > 1
+            else weights.in_range
+        )
 
     def plain_interval(
         self, method: Literal["likelihood", "betting"], level: float, other: Evidence | None = None
@@ -102,9 +105,12 @@ class Evidence(Record):
 
     def _least_mean(self, terms: Floats, method: Literal["likelihood", "betting"], level: float) -> float:
         total = self.design.total(len(terms))
-        if method == "betting":
-            by_unit = self.design.by_unit(terms)
-            return _native.lower_bound(by_unit, len(by_unit) / total, 0.0, method, (1 - level) / 2)
+        if method == "betting" or self.design is SIMPLE:
+            by_unit, threshold = (
+                self.design.by_unit(terms),
+                (1 - level) / 2 if method == "betting" else normal_quantile(level) ** 2,
+            )
+            return _native.lower_bound(by_unit, len(by_unit) / total, 0.0, method, threshold)
         mean = mean_of(terms, self.design)
         return max(mean.value - mean.margin(-1, mean.value * self.design.heaviest / total, level), 0.0)
 

@@ -1,7 +1,6 @@
 """The default interval, by empirical likelihood."""
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Sample, once
 from mcrs.estimators.support import Support, largest_ratio
 from mcrs.results.estimate import Interval
-from mcrs.results.verdict import t_margins
+from mcrs.results.verdict import normal_quantile, t_margins
 
 UNBOUNDED = Interval(-math.inf, math.inf)
 WORTH_A_BOUND = 2 / 3  # of the width
@@ -28,7 +27,7 @@ def likelihood_interval(quantity: Quantity, level: float) -> Interval:
         common = _of_weighted_returns(quantity.by_returns, level)
     if (own := quantity.bounding) is None or not math.isfinite(own.exposure.weight):
         return common
-    if _width(common) <= 2 * _quantile(level) * own.point.standard_error:
+    if _width(common) <= 2 * normal_quantile(level) * own.point.standard_error:
         return common
     interval = _widened(clipped(own.point.interval(own.exposure, level), quantity.limits), own, level)
     return interval if 0 < _width(interval) < _width(common) else common
@@ -47,7 +46,7 @@ def _of_weighted_returns(quantity: Quantity, level: float) -> Interval:
 
 
 def _normal_interval(point: PointEstimate, level: float) -> Interval:
-    margin = _quantile(level) * point.standard_error
+    margin = normal_quantile(level) * point.standard_error
     return Interval(point.value - margin, point.value + margin)
 
 
@@ -58,7 +57,7 @@ def weighted_interval(
     which starts from an estimate that is never further in."""
     bounded = point.interval(exposure, level)
     pull = exposure.weight * max(exposure.below, exposure.above) * point.design_effect
-    if pull * _quantile(level) <= point.standard_error and not exposure.lost_below + exposure.lost_above:
+    if pull * normal_quantile(level) <= point.standard_error and not exposure.lost_below + exposure.lost_above:
         low, high = seen.bounds
         return clipped(bounded, (low, high) if other is None else (low - high, high - low))
     plain = seen.plain_interval("likelihood", level, other)
@@ -81,7 +80,7 @@ def _widened(interval: Interval, quantity: Quantity, level: float) -> Interval:
 def ratio_bound_remarks(quantity: Quantity, interval: Interval, level: float) -> list[str]:
     """Names `max_ratio`, if the log shows no bound and one near the weights seen would narrow the interval much."""
     point, samples = quantity.by_returns.point, quantity.judged
-    if not 2 * _quantile(level) * point.standard_error < WORTH_A_BOUND * _width(interval) < math.inf:
+    if not 2 * normal_quantile(level) * point.standard_error < WORTH_A_BOUND * _width(interval) < math.inf:
         return []
     if all(math.isfinite(largest_ratio(it).ratio) for it in samples) or any(
         it[Support].unsupported_share for it in samples
@@ -95,10 +94,6 @@ def ratio_bound_remarks(quantity: Quantity, interval: Interval, level: float) ->
         "The log shows no bound on the ratios of the actions that were not taken. If you know one, max_ratio= may make "
         f"the interval up to {_width(interval) / width:.2g} times narrower."
     ]
-
-
-def _quantile(level: float) -> float:
-    return -NormalDist().inv_cdf((1 - level) / 2)
 
 
 def _width(interval: Interval) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from mcrs.core.record import Record
 from mcrs.core.types import Floats, Ints
 from mcrs.engine.records import Spread
 from mcrs.results.estimate import Interval
-from mcrs.results.verdict import t_quantile
+from mcrs.results.verdict import normal_quantile, t_quantile
 
 INFLUENTIAL = 5  # episodes that are listed
 
@@ -128,7 +127,7 @@ class PointEstimate(Record):
         """How far the truth may lie to one `side`, by empirical likelihood, if one more episode could move the value
         that way by `pull`."""
         units, spread = len(self.by_unit), self._spread_of_units
-        threshold = NormalDist().inv_cdf((1 - level) / 2) ** 2
+        threshold = normal_quantile(level) ** 2
         if self.design.clusters is not None:
             threshold = float(t_quantile(level, self.degrees_of_freedom)) ** 2 * units / max(units - 1, 1)
         floor = units * max(pull * self.design_effect, spread.most if side > 0 else -spread.least) * (1 + 1e-12)

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from mcrs.core.types import Floats
+from mcrs.results.verdict import normal_quantile
 
 MOST_CORRELATED = 20  # estimates
 
@@ -32,7 +33,7 @@ def simultaneous_level(level: float, influences: Sequence[Floats]) -> float:
         steps = sum(math.erf(z * angle / 2 / math.sqrt(2)) for angle in angles) * 2 * NormalDist().pdf(z) / z
         return math.erfc(z / math.sqrt(2)) + steps
 
-    low, high = (NormalDist().inv_cdf((1 + it) / 2) for it in (level, bonferroni_level(level, len(influences))))
+    low, high = (normal_quantile(it) for it in (level, bonferroni_level(level, len(influences))))
     for _ in range(20):
         middle = (low + high) / 2
         low, high = (middle, high) if chance_of_error(middle) > 1 - level else (low, middle)

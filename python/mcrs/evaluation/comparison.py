@@ -6,7 +6,6 @@ import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from statistics import NormalDist
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -29,6 +28,7 @@ from mcrs.evaluation.request import Request, Source
 from mcrs.logs.partitions import Parts
 from mcrs.results.comparison import Comparison, Differences
 from mcrs.results.estimate import Estimate, Interval
+from mcrs.results.verdict import normal_quantile
 
 T = TypeVar("T")
 
@@ -177,8 +177,7 @@ def _compare_on_policy(request: Request) -> Comparison:
             except Interrupted as stop:
                 raise Interrupted(partial(_compared_so_far, estimates, (policy, name), stop)) from stop
     name, level = next(iter(request.estimators)), request.uncertainty.level
-    levels = level, bonferroni_level(level, len(request.queries))
-    widening = NormalDist().inv_cdf((1 + levels[1]) / 2) / NormalDist().inv_cdf((1 + levels[0]) / 2)
+    widening = normal_quantile(bonferroni_level(level, len(request.queries))) / normal_quantile(level)
 
     def difference(first: Hashable, second: Hashable) -> Estimate:
         return _independent_difference(estimates[first, name], estimates[second, name], widening)

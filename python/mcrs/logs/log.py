@@ -170,9 +170,9 @@ class Log(LogColumns):
         return f"step {row - self.offsets[episode]} of episode {plain(self.ids[episode])!r}"
 
     @cached_property
-    def checked_columns(self) -> set[object]:
-        """The names of the extra columns that are known to hold probabilities."""
-        return set()
+    def probability_columns(self) -> dict[str, Propensities | None]:
+        """The names of the extra columns that are known to hold probabilities, with their summaries by pair."""
+        return {}
 
     @cached_property
     def clusters(self) -> Clusters | None:

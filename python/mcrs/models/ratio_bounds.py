@@ -116,7 +116,10 @@ class Probabilities(Record):
 
 def _of_target(weighted: WeightedLog, logged: Propensities) -> tuple[Floats, Floats]:
     if weighted.target is None:
-        seen = weighted.log.summarised(by_row(weighted.ratios.target, weighted.log))
+        log, name = weighted.log, str(weighted.column)
+        seen = log.probability_columns[name] = log.probability_columns[name] or log.summarised(
+            log.column("policy", name)
+        )
         return seen.greatest, seen.greatest_inverse
     table = weighted.target.probabilities * weighted.log.live[:, None]
     table[weighted.deferred] = logged.greatest[weighted.deferred]

@@ -25,6 +25,8 @@ class WeightedLog(NamedTuple):
     """The states that a learned target never saw, in which it acts like the log's own policy."""
     undefined: Flags
     """The states for which the target has no rule, as it never goes there."""
+    column: str | None = None
+    """The target's, if it is one."""
 
     def step_ratios(self, **changes: Any) -> Floats:
         """With any `changes` to the fields of `ratios`."""
@@ -43,7 +45,7 @@ def weigh(log: Log, policy: object, behavior: object, clip: float | None) -> Wei
     denominator = behavior_column(log, actor)
     if target is None:
         ratios = Ratios(Lookup("row", _probability_column(log, policy)), denominator, clip or np.inf)
-        return WeightedLog(log, ratios, None, actor, nowhere, nowhere)
+        return WeightedLog(log, ratios, None, actor, nowhere, nowhere, str(policy))
 
     target, deferred = deferring(target.under(log.states, log.actions), log, actor)
     numerator = Lookup("pair", target.probabilities.ravel())
@@ -74,9 +76,9 @@ def by_row(column: StepColumn | None, log: Log) -> Floats:
 
 def _probability_column(log: Log, name: object) -> Floats:
     column = log.column("policy", name)
-    if name not in log.checked_columns and (row := first_true((column < 0) | (column > 1 + 1e-6))) is not None:
+    if name not in log.probability_columns and (row := first_true((column < 0) | (column > 1 + 1e-6))) is not None:
         raise ValueError(
             f"column {name!r} has {column[row]} at {log.where(row)}, but the target's probabilities must be from 0 to 1"
         )
-    log.checked_columns.add(name)
+    log.probability_columns.setdefault(str(name), None)
     return column

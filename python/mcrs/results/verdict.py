@@ -5,6 +5,7 @@ A `Basis` holds floats for one estimate, or arrays for a table. The checks use o
 
 import math
 from collections.abc import Callable, Iterator
+from statistics import NormalDist
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -254,6 +255,11 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
     )
     unbounded = "the returns of the missing episodes could be anything: declare return_range to bound the interval"
     yield Check(it.lacks_returns, lambda: unbounded, undermine)
+
+
+def normal_quantile(level: float) -> float:
+    """The half-width of an interval in standard errors."""
+    return -NormalDist().inv_cdf((1 - level) / 2)
 
 
 def t_quantile(level: float, degrees_of_freedom: Numbers) -> Floats:

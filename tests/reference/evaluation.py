@@ -2,7 +2,7 @@
 test differentiate an estimate by one episode's presence."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from .tables import product, terms
 
@@ -97,16 +97,15 @@ def model(episodes, counts, target, gamma, horizon):
 
 def likelihood_lower_bound(x, chi_squared):
     """The largest m at which 2 max over 0 ≤ λ ≤ 1/m of Σ log(1 + λ (x − m)) reaches `chi_squared`."""
+    repeats, least = Counter(x).items(), min(x)
 
     def statistic(m):
         low, high = 0, 1 / m
         for _ in range(60):
             stake = (low + high) / 2
-            rising = (
-                all(1 + stake * (it - m) > 0 for it in x) and sum((it - m) / (1 + stake * (it - m)) for it in x) > 0
-            )
+            rising = 1 + stake * (least - m) > 0 and sum(n * (it - m) / (1 + stake * (it - m)) for it, n in repeats) > 0
             low, high = (stake, high) if rising else (low, stake)
-        return 2 * sum(math.log1p(low * (it - m)) for it in x)
+        return 2 * sum(n * math.log1p(low * (it - m)) for it, n in repeats)
 
     low, high = 0, sum(x) / len(x)
     for _ in range(50 * (high > 0)):

@@ -143,3 +143,13 @@ def test_what_cannot_go_with_censoring():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             mcrs.policy_value(source, **options)
+
+
+@pytest.mark.parametrize("options", [{"censoring": "state"}, {"markov": True}])
+def test_the_scale_of_the_weights_and_episodes_with_none_change_nothing(options):
+    frame = with_dropouts("state", 600).assign(share=lambda it: it["episode"] % 3)
+    others = frame.assign(share=frame["share"] / 1e6), frame[frame["share"] > 0]
+    expected, *found = (mcrs.policy_value(read(it, weight="share"), TARGET, **options) for it in (frame, *others))
+    for estimate in found:
+        assert estimate.confidence_interval == pytest.approx(expected.confidence_interval)
+        assert estimate.assumptions == expected.assumptions

@@ -34,7 +34,7 @@ class Support(Pass):
     def map(cls, part: Part, sample: Sample) -> Self:
         weighted, log, gaps = part.weighted, part.weighted.log, part.gaps
         onward = (None, None) if gaps is None else (gaps.unsupported, gaps.unseen)
-        shares = 1.0 if log.weight is None else log.weight / (log.weight.mean() or 1)
+        shares = 1.0 if log.weight is None else log.weight / log.weight.mean()
         unsupported, unseen = (0.0 if it is None else float((shares * it[log.offsets[:-1]]).sum()) for it in onward)
         return cls(
             len(log),

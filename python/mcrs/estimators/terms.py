@@ -83,8 +83,6 @@ class EpisodeTerms(ByEpisode):
     def design(self) -> Design:
         if self.sampling_weights is None and self.clusters is None:
             return SIMPLE
-        if self.sampling_weights is not None and not self.sampling_weights.any():
-            raise ValueError("every one of these episodes has a sampling weight of 0")
         return Design(self.sampling_weights, self.clusters)
 
     @property

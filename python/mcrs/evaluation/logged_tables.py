@@ -44,7 +44,9 @@ def tabulate_log(source: Parts, request: Request, cells: Cells, run: Run) -> Val
     for piece in log:
         if request.estimand.tail is None and censoring is None:
             _require_uncut(piece)
-        part = Part(_by_unit(piece.tabular(actions=cells == "pairs")).rewarded(request.estimand.reward), 0, log, sample)
+        part = Part(
+            _by_cluster(piece.tabular(actions=cells == "pairs")).rewarded(request.estimand.reward), 0, log, sample
+        )
         sums.add(own := _tabulate(part, request, cells, run))
         support.add(Support.map(part, sample))
         first = first or own.space
@@ -66,14 +68,11 @@ def _fitted_censoring(log: Partitions, estimand: Estimand) -> Censoring | None:
     return censoring.fitted(cuts.total().counts)
 
 
-def _by_unit(log: Log) -> Log:
-    """With each cluster's episodes together, and without those that have no sampling weight."""
-    if log.clusters is None and (log.weight is None or log.weight.all()):
+def _by_cluster(log: Log) -> Log:
+    """With each cluster's episodes together."""
+    if log.clusters is None:
         return log
-    chosen = np.arange(len(log)) if log.clusters is None else np.argsort(log.clusters.places, kind="stable")
-    chosen = chosen if log.weight is None else chosen[log.weight[chosen] > 0]
-    if not len(chosen):
-        raise ValueError("every one of these episodes has a sampling weight of 0")
+    chosen = np.argsort(log.clusters.places, kind="stable")
     return log.selection(chosen, log.lengths[chosen])
 
 

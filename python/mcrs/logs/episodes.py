@@ -177,7 +177,7 @@ class Episodes(LogColumns, Result, kw_only=True):
             resamples, folds and `split` then go by it.
         weight : str or None
             The episode's sampling weight, the same in all its rows: in proportion to the episodes of the population
-            that it stands for. Values are then the population's.
+            that it stands for. Values are then the population's. An episode of weight 0 is left out of them.
         extra : str or list of str
             More numeric columns to keep, for other calls to name.
         exact_labels : bool

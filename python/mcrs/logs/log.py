@@ -218,6 +218,15 @@ class Log(LogColumns):
         whole = {"whole_family": self.family, "whole_sizes": self.whole_sizes, "whole_offered": self.offered}
         return self.rows_of(chosen, lengths, lineage=lineage, reading=reading, **whole)
 
+    @property
+    def sampled(self) -> Self:
+        """Without the episodes whose sampling weight is 0."""
+        if self.weight is None or self.weight.all():
+            return self
+        if not len(chosen := np.flatnonzero(self.weight)):
+            raise ValueError("every one of these episodes has a sampling weight of 0")
+        return self.selection(chosen, self.lengths[chosen])
+
     def rows_of(self, chosen: Ints, lengths: Ints, **others: Any) -> Self:
         offsets, starts = np.concatenate([[0], lengths.cumsum()]), self.offsets[chosen]
         rows = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)

@@ -63,6 +63,7 @@ class Partitions:
 
     def _prepared(self, part: Log) -> Log:
         self.has_probabilities |= part.behavior_prob is not None
+        part = part.sampled
         if self._estimand is not None:
             if self._estimand.is_markov and part.state is None:
                 raise ValueError(

@@ -79,7 +79,8 @@ class Censoring(Record):
         """What `fitted` needs. It adds up, by label, over the parts of a log.
 
         For each state: the steps from it that were at risk, and those cut; then the same for the steps into it, with
-        a NaN if some went to an unknown state. For a column: the cuts seen, those expected, and their variance.
+        a NaN if some went to an unknown state; and last the first of those, with no sampling weights. For a column: the
+        cuts seen, those expected, and their variance.
         """
         risks = self.risks(log)
         if self.staying != BY_STATE:
@@ -94,9 +95,9 @@ class Censoring(Record):
         sums, size, cut_rows = [], len(log.states) + 1, risks.cut_rows
         for states in (log.spec.state, _next_states(log) % size):
             sums += [np.bincount(states, weights, size), np.bincount(states[cut_rows], weights[cut_rows], size)]
-        by_state = np.array(sums, float).T
+        by_state = np.array([*sums, np.bincount(log.spec.state, risks.at_risk, size)], float).T
         if by_state[-1, 2] > 0:
-            by_state[0, 2:] = np.nan
+            by_state[0, 2:4] = np.nan
         return Table(by_state[:-1], [log.states])
 
     def fitted(self, counts: Table) -> Censoring:
@@ -105,7 +106,9 @@ class Censoring(Record):
 
         if self.staying != BY_STATE:
             return self._checked(*counts.values[0].tolist())
-        at_risk, cuts = counts.values.T[0::2], counts.values.T[1::2]
+        *sums, steps = counts.values.T
+        mean_weight = sums[0].sum() / max(steps.sum(), 1) or 1
+        at_risk, cuts = np.array(sums[0::2]) / mean_weight, np.array(sums[1::2]) / mean_weight
         hazards = (cuts / np.where(at_risk > 0, at_risk, 1)).clip(0, 1)
         likelihoods = (xlogy(cuts, hazards) + xlogy((at_risk - cuts) * (hazards < 1), 1 - hazards)).sum(axis=1)
         scores = likelihoods - np.count_nonzero(at_risk, axis=1) / 2  # less what each parameter gains by chance

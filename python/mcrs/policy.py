@@ -93,9 +93,18 @@ class Policy(HasTable, SetOnce, Result):
         return self._table
 
     @property
+    def _whole_table(self) -> PolicyTable:
+        if self.table.is_stateless and self.table.is_softened:
+            raise ValueError(
+                "this policy is softened over the actions of whatever it is used on, so by itself it has no "
+                "probabilities. For those, use Policy.uniform(env).mix(Policy.always(action), 1 - epsilon)"
+            )
+        return self.table
+
+    @property
     def probabilities(self) -> Floats:
         """The (S, A) table, read-only, with zeros in the rows where the policy has no rule."""
-        table = self.table.as_table()
+        table = self._whole_table.as_table()
         return traced(table.values, table.origin, table.labels)
 
     @staticmethod
@@ -391,7 +400,7 @@ class Policy(HasTable, SetOnce, Result):
         object
             The action's label.
         """
-        own, observe = self._table, self._table.space.observe
+        own, observe = self._whole_table, self._table.space.observe
         state = observe(observation) if observe else 0 if own.is_stateless else find(self.states, plain(observation))
         if own.fallback is not None and (state is None or own.fallback.unseen[state] > own.defined[state]):
             row = own.fallback.usual
@@ -413,10 +422,10 @@ class Policy(HasTable, SetOnce, Result):
     def __getitem__(self, state: Hashable) -> Floats:
         """The probabilities in the state with this label."""
         place = 0 if self.table.is_stateless else locate(self.states, state, "the state")
-        return np.asarray(self.table.probabilities[place])
+        return np.asarray(self._whole_table.probabilities[place])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
-        return np.array(self.table.probabilities, dtype, copy=copy)
+        return np.array(self._whole_table.probabilities, dtype, copy=copy)
 
     def plot(self, ax: Axes | None = None, *, against: PolicyLike | Solved | None = None) -> Axes:
         """Draw the likeliest action in each state.
@@ -442,6 +451,10 @@ class Policy(HasTable, SetOnce, Result):
         return f"Policy over {len(self.states):,} states and {len(self.actions):,} actions"
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        if self.table.is_stateless and self.table.is_softened and (share := self.table.uniform_share) is not None:
+            own = self.table.probabilities[0] - share / len(self.actions)
+            actions = [*map(str, self.actions), "any, alike"]
+            return {"state": [*self.states] * len(actions), "action": actions, "probability": np.append(own, share)}
         pairs = np.flatnonzero(self.table.probabilities)
         state, action = np.divmod(pairs[rows(len(pairs))], len(self.actions))
         probability = self.table.probabilities[state, action]

@@ -82,6 +82,8 @@ pub struct Folded<'a> {
     pub n_moves: usize,
     /// Each episode's fold.
     pub folds: &'a [u8],
+    /// Each row's ratio for staying under observation, if the model cannot make up for censoring by itself.
+    pub staying: Option<&'a [f64]>,
 }
 
 /// What the steps of each episode add to an estimate.
@@ -131,9 +133,14 @@ impl Folded<'_> {
                     (*count, *rewards) = (*count + weight, *rewards + weight * reward);
                 }
             };
-            match self.log.weights {
-                Some(weights) => episodes.for_each(|episode| add(self.log.rows_of(episode), weights[episode])),
-                None => add(first_row..first_row + places.len(), 1.0),
+            match (self.log.weights, self.staying) {
+                (None, None) => add(first_row..first_row + places.len(), 1.0),
+                (_, None) => episodes.for_each(|episode| add(self.log.rows_of(episode), self.log.weight(episode))),
+                (_, Some(staying)) => episodes.for_each(|episode| {
+                    self.log
+                        .rows_of(episode)
+                        .for_each(|row| add(row..row + 1, self.log.weight(episode) * staying[row]));
+                }),
             }
             Ok(())
         })?;
@@ -153,6 +160,8 @@ impl Folded<'_> {
             )?;
             let entries = memory::scratch(&mut entries, places.len())?;
             entries.iter_mut().zip(places).for_each(|(entry, &place)| *entry = by_move[place]);
+            let staying = self.staying.map(|staying| &staying[first_row..]);
+            entries.iter_mut().zip(staying.unwrap_or_default()).for_each(|([weight, _], stays)| *weight *= stays);
             let [mut sum, mut squares, mut greatest] = totals;
             for episode in episodes.clone() {
                 let (rows, sampling, mut effect, mut excess) =
@@ -168,9 +177,9 @@ impl Folded<'_> {
                 by_episode.push([effect, excess]);
             }
             totals = [sum, squares, greatest];
-            history
-                .as_mut()
-                .map_or(Ok(()), |history| history.add(&self.log, episodes, &self.moves[first_row..], own_ratios))
+            history.as_mut().map_or(Ok(()), |history| {
+                history.add(&self.log, episodes, &self.moves[first_row..], own_ratios, staying)
+            })
         })?;
         Ok(Effects { by_episode, weights: totals })
     }

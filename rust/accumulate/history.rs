@@ -68,8 +68,15 @@ impl<'a> History<'a> {
         Ok(Self { by_move, scales, totals, recent, recent_rows: 0, steps: Vec::new(), shrinkage: Vec::new() })
     }
 
-    /// `moves` and `ratios` start at the first row of `episodes`.
-    pub(super) fn add(&mut self, log: &Log, episodes: Range<usize>, moves: &[u32], ratios: &[f64]) -> Result<()> {
+    /// `moves`, `ratios` and `staying` start at the first row of `episodes`.
+    pub(super) fn add(
+        &mut self,
+        log: &Log,
+        episodes: Range<usize>,
+        moves: &[u32],
+        ratios: &[f64],
+        staying: Option<&[f64]>,
+    ) -> Result<()> {
         let (known, rewards) = (self.shrinkage.len(), &log.reward[log.offsets[episodes.start] as usize..]);
         memory::reserve(&mut self.shrinkage, ratios.len().saturating_sub(known))?;
         self.shrinkage.extend((known..ratios.len()).map(|t| (t as f32 + 1.0).sqrt().recip()));
@@ -81,6 +88,7 @@ impl<'a> History<'a> {
             *step =
                 Step { residual, tilt: (if ratio < MAX_RATIO { ratio } else { MAX_RATIO } - 1.0) as f32, value, group };
         }
+        steps.iter_mut().zip(staying.unwrap_or_default()).for_each(|(step, &stays)| step.residual *= stays as f32);
         dispatch!(level(), simd => self.add_steps(simd, log, episodes));
         self.recent_rows += ratios.len();
         if self.recent_rows >= FLUSHED_AFTER.0.max(FLUSHED_AFTER.1 * self.recent.len()) {

@@ -29,6 +29,7 @@ pub struct FoldedSpec<'py> {
     moves: In<'py, u32>,
     n_moves: usize,
     folds: In<'py, u8>,
+    staying: Option<In<'py, f64>>,
 }
 
 impl FoldedSpec<'_> {
@@ -36,7 +37,8 @@ impl FoldedSpec<'_> {
         let (log, moves, folds) = (self.log.log()?, self.moves.as_slice()?, self.folds.as_slice()?);
         check_len("moves", moves.len(), log.reward.len())?;
         check_len("folds", folds.len(), log.len())?;
-        Ok(Folded { log, moves, n_moves: self.n_moves, folds })
+        let staying = self.staying.as_ref().map(|staying| staying.as_slice()).transpose()?;
+        Ok(Folded { log, moves, n_moves: self.n_moves, folds, staying })
     }
 }
 

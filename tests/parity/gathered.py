@@ -43,7 +43,7 @@ class Sample(NamedTuple):
     def options(self, estimator):
         return {"estimator": estimator} | ({"q": self.q} if estimator in ("dr", "wdr") else {})
 
-    def estimate(self, estimator, gamma, horizon=40):
+    def estimate(self, estimator, gamma, horizon=40, staying=None):
         """The reference's, as a function of the sampling weights."""
         episodes, target, q = self.episodes, self.target, self.options(estimator).get("q")
         if estimator in ("wpdis", "wdr"):
@@ -51,7 +51,7 @@ class Sample(NamedTuple):
         if estimator == "mis":
             return lambda counts: evaluation.marginalised(episodes, counts, target, gamma)
         if estimator == "model":
-            return lambda counts: evaluation.model(episodes, counts, target, gamma, horizon)
+            return lambda counts: evaluation.model(episodes, counts, target, gamma, horizon, staying)
         return lambda counts: evaluation.first_step(estimator, episodes, counts, target, gamma, q)
 
 

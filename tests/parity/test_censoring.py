@@ -29,7 +29,7 @@ def setting(kind, size, design="", time_limit=None):
 def test_values_and_errors_given_the_probabilities(estimator, kind, design, time_limit):
     drawn, log, name, ratios = setting(kind, 30, design, time_limit)
     weighted = drawn._replace(episodes=designs.with_staying(drawn.episodes, ratios))
-    estimate = weighted.estimate(estimator, 0.6, time_limit or 40)
+    estimate = weighted.estimate(estimator, 0.6, time_limit or 40, ratios if kind == "column" else None)
     options = {"gamma": 0.6, "censoring": name, "time_limit": time_limit} | drawn.options(estimator)
     found = mcrs.policy_value(log, drawn.target, **options)
     assert found.value == pytest.approx(estimate(drawn.counts), abs=1e-10)

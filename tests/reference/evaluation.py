@@ -62,13 +62,14 @@ def marginalised(episodes, counts, target, gamma):
     return total
 
 
-def fitted_action_values(episodes, counts, target, gamma, horizon):
+def fitted_action_values(episodes, counts, target, gamma, horizon, staying=None):
     """Q in the fitted model, with 1 to `horizon` steps to go. An unseen pair is the logged average of its state."""
     outcomes = defaultdict(list)
-    for (steps, stopped_in), count in zip(episodes, counts, strict=True):
-        for step, after in zip(steps, [it.state for it in steps[1:]] + [stopped_in], strict=True):
-            outcomes[step.state, step.action].append((count, step.reward, after))
-            outcomes[step.state].append((count, step.reward, after))
+    for number, (steps, stopped_in) in enumerate(episodes):
+        for t, (step, after) in enumerate(zip(steps, [it.state for it in steps[1:]] + [stopped_in], strict=True)):
+            if count := counts[number] * (staying[number][t] if staying else 1):
+                outcomes[step.state, step.action].append((count, step.reward, after))
+                outcomes[step.state].append((count, step.reward, after))
 
     def mean(seen, v):
         total = sum(count * (reward + (0 if after is None else gamma * v[after])) for count, reward, after in seen)
@@ -86,8 +87,9 @@ def fitted_action_values(episodes, counts, target, gamma, horizon):
     return tables
 
 
-def model(episodes, counts, target, gamma, horizon):
-    q = fitted_action_values(episodes, counts, target, gamma, horizon)[-1]
+def model(episodes, counts, target, gamma, horizon, staying=None):
+    """Steps count by any ratios for `staying`."""
+    q = fitted_action_values(episodes, counts, target, gamma, horizon, staying)[-1]
     firsts = [
         sum(p * value for p, value in zip(target[steps[0].state], q[steps[0].state], strict=True))
         for steps, _ in episodes

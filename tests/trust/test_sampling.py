@@ -153,3 +153,27 @@ def test_the_scale_of_the_weights_and_episodes_with_none_change_nothing(options)
     for estimate in found:
         assert estimate.confidence_interval == pytest.approx(expected.confidence_interval)
         assert estimate.assumptions == expected.assumptions
+
+
+@pytest.mark.parametrize("estimator", ["wis", "model", "drl"])
+def test_a_column_makes_up_for_cuts_that_depend_on_a_next_state_that_the_log_lacks(estimator):
+    rng = np.random.default_rng(0)
+    worsens = rng.random(4000) < 0.5
+    stays = np.where(worsens, 0.4, 0.9)
+    rows = {"episode": np.arange(4000).repeat(2), "state": np.column_stack([0 * worsens, 1 + worsens]).ravel()}
+    rows |= {"action": np.zeros(8000), "reward": 1.0 * (rows["state"] == 1), "terminated": rows["state"] > 0}
+    is_kept = np.column_stack([stays > 0, rng.random(4000) < stays]).ravel()
+    log = read({name: it[is_kept] for name, it in (rows | {"stays": stays.repeat(2)}).items()}, extra="stays")
+    found = mcrs.policy_value(log, censoring="stays", estimator=estimator)
+    assert_near(found, 0.5)
+    assert not found.doubts
+    completers = mcrs.policy_value(log[~log.truncated], censoring="stays")
+    assert_near(completers, 0.5)
+    assert any("0 episodes were cut" in it for it in completers.doubts)
+    with pytest.raises(ValueError, match="not among the log's extra columns"):
+        mcrs.policy_value(log[~log.truncated], censoring="lost")
+
+
+def test_one_cluster_cannot_tell_under_the_markov_assumption():
+    log = read(with_dropouts("state", 50).assign(site=0), cluster="site")
+    assert mcrs.compare(log, {"a": TARGET, "b": BEHAVIOR}, markov=True).difference["a", "b"].doubts

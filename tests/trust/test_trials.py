@@ -6,6 +6,7 @@ import mcrs
 import numpy as np
 import pytest
 from judging import assert_seldom_falsely_confident, covers, read
+from scipy import stats
 from support import assert_near, assert_share_at_least
 
 ROWS, STATES = 2000, 4
@@ -171,3 +172,45 @@ def test_a_policy_that_needs_no_state(tmp_path):
     assert mcrs.load(tmp_path / "stick.mcrs")("anything") == "stick"
     with pytest.raises(ValueError, match="'fold'"):
         value(game, mcrs.Policy.always("fold"))
+
+
+def test_a_softened_policy_spreads_over_the_whole_logs_actions():
+    log, policy = trial(3), mcrs.Policy.always(0).soften(0.6)
+    parts = [read(log.to_frame()[is_first], episode=None) for is_first in (log.action < 2, log.action == 2)]
+    assert mcrs.policy_value(parts, policy, estimator="is").value == pytest.approx(
+        mcrs.policy_value(log, policy, estimator="is").value
+    )
+    np.testing.assert_allclose(mcrs.state_values(parts, policy), mcrs.state_values(log, policy))
+    with pytest.raises(ValueError, match="parts have different ones"):
+        mcrs.policy_value(iter(parts), policy)
+    with pytest.raises(ValueError, match="no probabilities"):
+        policy.act(0)
+    assert list(policy.to_frame()["probability"]) == pytest.approx([0.4, 0.6])
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.003, 0.006])
+@pytest.mark.parametrize("estimator", ["wis", "dr"])
+def test_the_interval_holds_for_a_handful_of_clicks(rate, estimator):
+    """Exactly, over the number of clicks among the 1,000 rows that count."""
+    coverage = 0
+    for clicks in range(25):
+        rows = {"action": np.arange(ROWS) < 1000, "reward": np.arange(ROWS) < clicks, "behavior_prob": [0.5] * ROWS}
+        found = mcrs.policy_value(
+            read(rows, episode=None), mcrs.Policy.always(1), estimator=estimator, return_range=(0, 1)
+        )
+        coverage += stats.binom.pmf(clicks, 1000, rate) * covers(found, rate)
+    assert coverage >= 0.93
+
+
+def test_a_model_that_the_propensities_contradict_is_not_reliable():
+    def estimate(rng):
+        frail = rng.random(ROWS) < 0.5
+        action = rng.random(ROWS) < 0.3 + 0.4 * frail
+        rows = {
+            "action": action,
+            "reward": rng.normal(0.3 * frail),
+            "behavior_prob": np.where(action == frail, 0.7, 0.3),
+        }
+        return mcrs.policy_value(read(rows, episode=None), mcrs.Policy.always(1), estimator="model")
+
+    assert_seldom_falsely_confident(estimate, 0.15, runs=100)

@@ -97,6 +97,11 @@ class PolicyTable(HasOrigin, Record):
         return bool(self.defined.all())
 
     @property
+    def is_softened(self) -> bool:
+        """Over actions that it does not know yet."""
+        return self.uniform_share is not None and bool(self.uniform_share.any())
+
+    @property
     def as_given(self) -> Floats:
         table = self.probabilities.copy()
         table[self.malformed] = self.malformed_rows
@@ -152,7 +157,7 @@ class PolicyTable(HasOrigin, Record):
     def completed(self, own: Sequence[Labels], space: Space) -> PolicyTable:
         """This policy, whose axes stand for the labels `own`, with a row for each state of `space` that it can have."""
         wanted = [space.states, space.actions]
-        is_whole = self.fallback is None and (self.uniform_share is None or not self.uniform_share.any())
+        is_whole = self.fallback is None and not self.is_softened
         if is_whole and list(own) == wanted == self.labels:
             return self
         return self._rearranged(own, wanted, space)

@@ -66,6 +66,7 @@ class FoldedSpec(Record):
     n_moves: int
     folds: NDArray[np.uint8]
     """Of each episode."""
+    staying: Floats | None
 
 
 class HistorySpec(Record):

@@ -10,7 +10,7 @@ from mcrs.estimators.sample import Part, Pass, Round, Sample
 
 
 class Cuts(Pass):
-    round = Round.FIT
+    round = Round.CENSORING
     counts: Table
 
     @classmethod

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import abc
 
+import numpy as np
+
 from mcrs.engine.records import Recursion, Signal
-from mcrs.estimators.evidence import basis_of_weights, evidence
+from mcrs.estimators.evidence import basis_of_weights, evidence, weight_differences
 from mcrs.estimators.point import Exposure, PointEstimate
 from mcrs.estimators.sample import Pass, Sample, once
+from mcrs.estimators.support import largest_ratio
 from mcrs.estimators.terms import EpisodeTerms
+from mcrs.models.support import SURELY_SEEN
 from mcrs.results.estimate import Diagnostics
 from mcrs.results.verdict import Basis
 
@@ -42,6 +46,18 @@ class Estimator(abc.ABC):
     def exposure(self, sample: Sample) -> Exposure:
         """For one that others are `bounded_by`."""
         return evidence(sample).exposure(basis_of_weights(sample).mean_of_returns)
+
+    def difference_in_weight(self, sample: Sample, other: Sample) -> float:
+        """The most that two policies' weights can differ by, as a share of the most that either can be.
+
+        Where they differ in enough episodes for each action to have come up, those show it.
+        """
+        both = evidence(sample), evidence(other)
+        differences, ratio = weight_differences(*both), max(largest_ratio(it).ratio for it in (sample, other))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not differences.sum() ** 2 > SURELY_SEEN * ratio * np.einsum("i,i", differences, differences):
+                return 1.0
+        return float(differences.max() / max(it.weights.in_range.max() for it in both))
 
     def basis(self, sample: Sample) -> Basis:
         """What it rests on, apart from its own value and spread."""

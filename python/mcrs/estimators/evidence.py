@@ -21,6 +21,7 @@ from mcrs.results.estimate import Interval
 from mcrs.results.verdict import Basis, check_range, departs_from_one, normal_quantile, room
 
 NEAR_THE_BOUND = 3  # times the typical weight
+COMMON = 5  # episodes
 
 
 class Evidence(Record):
@@ -53,6 +54,11 @@ class Evidence(Record):
     def bounds(self) -> tuple[float, float]:
         low, high = self.return_range or self.seen_range
         return min(low, self.seen_range[0]), max(high, self.seen_range[1])
+
+    @cached_property
+    def has_common_extremes(self) -> bool:
+        """As clicks do. The range seen is then no tail that goes on."""
+        return all(np.count_nonzero(self.returns == end) >= COMMON for end in self.seen_range)
 
     @property
     def lacks_spread(self) -> bool:
@@ -112,7 +118,11 @@ class Evidence(Record):
             )
             return _native.lower_bound(by_unit, len(by_unit) / total, 0.0, method, threshold)
         mean = mean_of(terms, self.design)
-        return max(mean.value - mean.margin(-1, mean.value * self.design.heaviest / total, level), 0.0)
+        return max(mean.value - mean.margin(-1, mean.value * self.design.typical_weight / total, level), 0.0)
+
+
+def weight_differences(first: Evidence, second: Evidence) -> Floats:
+    return np.abs(first.weights.in_range - second.weights.in_range)
 
 
 @once
@@ -123,9 +133,10 @@ def evidence(sample: Sample) -> Evidence:
     ratio, is_loose = largest_ratio(sample)
     if not math.isfinite(ratio):
         return seen
-    bound = max(terms.heaviest, design.heaviest) * ratio
+    bound = max(terms.heaviest, design.typical_weight) * ratio
     if is_loose and sample.horizon.longest == 1 and len(seen.returns) >= SURELY_SEEN * ratio:
-        bound = float(terms.weights.in_range.max())  # each action has been offered often enough to show its ratio
+        # Each action has been offered often enough to show its ratio.
+        bound = min(bound, float(terms.weights.in_range.max()))
     lost = min(support.unseen / support.episodes, 1) if support.is_estimated else 0.0
     if support.hides_gaps:
         lost = max(lost, 1 - seen.mean_weight[0])
@@ -140,6 +151,7 @@ def basis_of_weights(sample: Sample) -> Basis:
     centre, size = (least + most) / 2 if math.isnan(returns.value) else returns.value, weights.effective_sample_size
     variance = math.nan if sample.known is None or sample.known.variance is None else float(sample.known.variance)
     typical_weight = seen.mean_weight[0] * seen.design.total(len(seen.returns)) / (size or 1)
+    heaviest = seen.weight_bound if seen.design.weights is None else max(seen.weight_bound, weights.in_range.max())
     basis = Basis(
         returns.value,
         returns.standard_error,
@@ -154,7 +166,7 @@ def basis_of_weights(sample: Sample) -> Basis:
         model_error=math.sqrt(variance / len(seen.returns)),
         mean_weight=seen.mean_weight[0],
         mean_weight_error=seen.mean_weight[1],
-        episodes_with_bounded_weights=len(seen.returns) * (seen.weight_bound <= NEAR_THE_BOUND * typical_weight),
+        episodes_with_bounded_weights=len(seen.returns) * (heaviest <= NEAR_THE_BOUND * typical_weight),
         clusters=math.inf if seen.design.clusters is None else len(returns.by_unit),
     )
     return sample[Support].with_gaps(basis)

@@ -10,7 +10,7 @@ from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Sample, once
 from mcrs.estimators.support import Support, largest_ratio
 from mcrs.results.estimate import Interval
-from mcrs.results.verdict import normal_quantile, t_margins
+from mcrs.results.verdict import MIN_VARIANCE_SUPPORT, normal_quantile, t_margins
 
 UNBOUNDED = Interval(-math.inf, math.inf)
 WORTH_A_BOUND = 2 / 3  # of the width
@@ -65,15 +65,28 @@ def weighted_interval(
 
 
 def _widened(interval: Interval, quantity: Quantity, level: float) -> Interval:
-    """A bound that rests on the range seen, with room for the returns that are known or likely to lie beyond it."""
-    if quantity.limits is not None or not math.isfinite(interval.low):
+    """With room for the returns that are rare, or that are known or likely to lie beyond the range seen."""
+    if not math.isfinite(interval.low):
         return interval
     for basis in quantity.bases:
         if basis.lacks_returns:
             return UNBOUNDED
-        if basis.has_heavy_tail or basis.lacks_spread or basis.leaves_room:
+        is_unusual = not basis.is_bounded and (basis.has_heavy_tail or basis.lacks_spread or basis.leaves_room)
+        is_like_clicks = is_unusual and basis.has_bounded_weights and quantity.sample.known is None
+        if is_like_clicks and evidence(quantity.sample).has_common_extremes:
+            basis = basis._replace(room_below=basis.below, room_above=basis.above, is_bounded=True)
+        elif is_unusual:
             below, above = t_margins(basis.without_weights(), level)
             interval = hull(interval, Interval(basis.value - below, basis.value + above))
+        if (
+            basis.is_bounded
+            and basis.has_bounded_weights
+            and not quantity.by_returns.point.spread.support >= MIN_VARIANCE_SUPPORT
+        ):
+            # A handful of events is too few for the likelihood's χ², on the side where more of them would lie.
+            below, above = t_margins(basis.without_weights(), level)
+            end = basis.value + above if basis.room_above > basis.room_below else basis.value - below
+            interval = clipped(hull(interval, Interval(end, end)), quantity.limits)
     return interval
 
 

@@ -62,15 +62,9 @@ class StepTerms(Pass):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
         log, models, folds = part.log, _models(sample), part.units % FiveFolds.count
-        # w makes up for the steps that censoring took away, though not for a last step that it hides.
-        ratios, last_step = part.weighted.ratios, sample.censoring and sample.censoring.hidden_ending
-        staying = (
-            np.where(log.step + 1 == last_step, ratios.staying, 1.0)
-            if last_step and ratios.staying is not None
-            else None
-        )
+        ratios = part.weighted.ratios._replace(staying=None)  # w makes up for the steps that censoring took away
         spec = part.moves.spec(log, models.whole.tallies.moves, folds)
-        sums = _native.model_effects(spec, models.by_move.ravel(), ratios._replace(staying=staying), _test(sample).spec)
+        sums = _native.model_effects(spec, models.by_move.ravel(), ratios, _test(sample).spec)
         first_values = models.values[folds, log.spec.state[log.offsets[:-1]]]
         terms = sums.pop("effects") + (first_values if log.weight is None else log.weight * first_values)
         return cls(terms, **sums)
@@ -106,7 +100,8 @@ def _overlap(sample: Sample) -> Overlap:
     total, mean_weight, error = design.total(support.episodes), 1.0, 0.0
     if not support.is_estimated:  # frequencies balance by construction
         excess = mean_of(own.excesses, design)
-        mean_weight, error = 1 + excess.value, float(np.nan_to_num(excess.standard_error))
+        expected = own.weight / total - excess.value or 1
+        mean_weight, error = 1 + excess.value / expected, float(np.nan_to_num(excess.standard_error)) / expected
     ratios = np.ones(1) if support.probabilities is None else support.probabilities.by_state
     if support.is_estimated or departs_from_one(mean_weight, error, 3)[0]:
         ratios = np.full(1, np.inf)
@@ -158,6 +153,19 @@ class DoubleReinforcement(Estimator):
         lost = overlap.lost * max(below, from_state_below), overlap.lost * max(above, from_state_above)
         return Exposure(overlap.heaviest, below, above, *lost)
 
+    def difference_in_weight(self, sample: Sample, other: Sample) -> float:
+        own, whole = _models(sample), _models(sample).whole
+        if other is not sample.logged:
+            others = _models(other).target_visits
+        elif sample.censoring is None and sample.estimand.gamma == 1:
+            others = whole.of_rewards.counts / whole.tallies.starts.sum()
+        else:
+            return 1.0
+        # A pair that the log lacks counts as if it had been seen once.
+        counts = np.maximum(whole.of_rewards.counts, whole.tallies.starts.sum() / whole.tallies.episodes)
+        first, second = own.target_visits / counts, others / counts
+        return float(np.abs(first - second).max() / (np.maximum(first, second).max() or 1))
+
     def basis(self, sample: Sample) -> Basis:
         if _is_rejected(sample):
             return WIS.basis(sample)
@@ -180,6 +188,7 @@ class DoubleReinforcement(Estimator):
             unsupported=unsupported,
             unseen=overlap.lost - unsupported,
             gap=_gap(overlap) or common.gap or "it comes to states that the log has too seldom",
+            episodes_with_bounded_weights=common.episodes_with_bounded_weights,
             has_weights_of_episodes=False,
             clusters=common.clusters,
         )

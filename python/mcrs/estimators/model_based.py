@@ -60,7 +60,13 @@ class ModelBased(Estimator):
             )
         if model.trapped_mass >= MAX_TRAPPED_MASS:
             reasons.append(f"in the fitted model, {model.trapped_mass:.1%} of episodes never end")
-        if not abs(point.value - wdr.value) <= 2 * np.nan_to_num(wdr.standard_error) + 1e-9 * abs(point.value):
+        # Their errors are mostly the same ones, so a smaller gap may be beyond chance too, and enough to matter.
+        paired = max(3 * point.minus(wdr).standard_error, point.standard_error / 2)
+        if math.isnan(wdr.value):
+            reasons.append("wdr, which would check it, has no weight left")
+        elif abs(point.value - wdr.value) > np.nan_to_num(np.fmin(2 * wdr.standard_error, paired)) + 1e-9 * abs(
+            point.value
+        ):
             reasons.append(
                 f"it disagrees with wdr, {wdr.value:.4g}, which does not rest on the model: the state may hide "
                 "something"

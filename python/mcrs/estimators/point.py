@@ -36,8 +36,9 @@ class Design(Record):
         return 0.0 if self.weights is None else float(self.weights.sum())
 
     @cached_property
-    def heaviest(self) -> float:
-        return 1.0 if self.weights is None else float(self.weights.max())
+    def typical_weight(self) -> float:
+        """That of an episode drawn from the population."""
+        return 1.0 if self.weights is None else float(np.einsum("i,i", self.weights, self.weights)) / self._total
 
     def by_unit(self, values: Floats) -> Floats:
         return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values), float)

@@ -10,13 +10,11 @@ import numpy as np
 from mcrs.core.record import Record
 from mcrs.core.types import Floats
 from mcrs.estimators.estimator import Estimator, point_of
-from mcrs.estimators.evidence import evidence
+from mcrs.estimators.evidence import evidence, weight_differences
 from mcrs.estimators.frequencies import LoggedPairs
 from mcrs.estimators.importance import WIS
 from mcrs.estimators.point import Exposure, PointEstimate
 from mcrs.estimators.sample import Sample
-from mcrs.estimators.support import largest_ratio
-from mcrs.models.support import SURELY_SEEN
 from mcrs.results.verdict import Basis
 
 
@@ -99,11 +97,6 @@ class Quantity(Record):
         return self if first is self.estimator else self._replace(estimator=first)
 
     @cached_property
-    def _weight_differences(self) -> Floats:
-        assert self.against is not None
-        return np.abs(evidence(self.sample).weights.in_range - evidence(self.against).weights.in_range)
-
-    @cached_property
     def exposure(self) -> Exposure:
         own = self.estimator_of(self.sample).exposure(self.sample)
         if self.against is None:
@@ -112,15 +105,11 @@ class Quantity(Record):
         if self.is_improvement:  # what a model explains, or a baseline shifts, cancels in the difference
             other = other._replace(below=own.below, above=own.above)
         weight = max(own.weight, other.weight)
-        if not math.isfinite(weight):
+        if not 0 < weight < math.inf:
             return own._replace(weight=math.inf)
         below = max(own.weight * own.below, other.weight * other.above) / weight
         above = max(own.weight * own.above, other.weight * other.below) / weight
-        if self.sample.horizon.longest == 1:
-            # Where they differ in enough rows for each action to have come up, those show how much they can differ.
-            differences, ratio = self._weight_differences, max(largest_ratio(it).ratio for it in self.judged)
-            if differences.sum() ** 2 > SURELY_SEEN * ratio * np.einsum("i,i", differences, differences):
-                weight = min(weight, float(differences.max()) / self.point.design.total(len(differences)))
+        weight *= self.estimator_of(self.sample).difference_in_weight(self.sample, self.against)
         return Exposure(weight, below, above, own.lost_below + other.lost_above, own.lost_above + other.lost_below)
 
     @cached_property
@@ -129,7 +118,7 @@ class Quantity(Record):
         scale = 1.0
         if self.against is not None:
             # A return counts in a difference only as far as its two weights differ.
-            differences = self._weight_differences
+            differences = weight_differences(evidence(self.sample), evidence(self.against))
             with np.errstate(over="ignore"):
                 typical = math.sqrt(np.einsum("i,i", differences, differences) * len(differences))
             scale = min(typical / self.point.design.total(len(differences)), 1)

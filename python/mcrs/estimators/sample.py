@@ -45,8 +45,9 @@ class Query(NamedTuple):
 class Round(enum.Enum):
     """One reading of the log. Its passes can use the states of the rounds before."""
 
+    CENSORING = enum.auto()
     FIT = enum.auto()
-    """Needs no policy, so all the policies share its states."""
+    """Those two need no policy, so all the policies share their states."""
     WEIGH = enum.auto()
     """Multiplies the ratios. Most estimators need no other round."""
     INFLUENCE = enum.auto()
@@ -139,7 +140,11 @@ class Part(Record):
 
     @functools.cached_property
     def moves(self) -> MovesOfRows:
-        return MovesOfRows.of(self.log, self.sample.horizon.clock(self.sample.estimand))
+        censoring, clock = self.sample.censoring, self.sample.horizon.clock(self.sample.estimand)
+        moves = MovesOfRows.of(self.log, clock)
+        if censoring is None or not censoring.reweighs_models:
+            return moves
+        return moves._replace(staying=censoring.ratios(self.log, counts_limit=False))
 
     @functools.cached_property
     def weighted(self) -> WeightedLog:

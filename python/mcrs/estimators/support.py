@@ -155,6 +155,6 @@ def assumptions(sample: Sample) -> tuple[str, ...]:
     if support.deferred_steps:
         found.append(
             "that the policy acts like the log's own in the states that it never saw, which is "
-            f"{100 * support.deferred_steps / support.steps:.2g}% of the steps"
+            f"{verdict.percent(support.deferred_steps / support.steps)} of the steps"
         )
     return tuple(found)

@@ -25,6 +25,7 @@ from mcrs.evaluation import keywords
 from mcrs.evaluation.answer import answer, estimate_of, one_value
 from mcrs.evaluation.passes import Samples, read_policies
 from mcrs.evaluation.request import Request, Source
+from mcrs.logs.log import Log
 from mcrs.logs.partitions import Parts
 from mcrs.results.comparison import Comparison, Differences
 from mcrs.results.estimate import Estimate, Interval
@@ -131,11 +132,11 @@ def compare(
 
 
 def _default_estimators(source: Sampler | Parts, queries: Mapping[Hashable, Query]) -> list[str]:
-    """Those that need a table of the policy are left out if there is none."""
+    """Those that need a table of the policy, or states, are left out if there are none."""
     if not isinstance(source, Sampler):
         queries = read_policies(source, queries)[1]
     if not any(isinstance(it.policy, str) for it in queries.values()):
-        return ["wis", "wdr", "model"]
+        return ["wis", "wdr"] if isinstance(source, Log) and source.state is None else ["wis", "wdr", "model"]
     return ["wis", "wdr"] if all(it.q is not None for it in queries.values()) else ["wis"]
 
 

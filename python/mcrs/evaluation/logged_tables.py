@@ -37,6 +37,7 @@ def tabulate_log(source: Parts, request: Request, cells: Cells, run: Run) -> Val
     source, queries = read_policies(source, request.queries)
     request, log = request._replace(source=source, queries=queries), Partitions(source, trace=True)
     log.join_clusters()
+    log.offer_alike([request.query.policy, request.query.behavior])
     censoring = None if request.estimand.censoring is None else _fitted_censoring(log, request.estimand)
     sample, origin = Sample(request.query, request.estimand, {}, censoring=censoring), origin_of(request.query.policy)
     sums, support, first = Reduction(merge_sums), Reduction(Support.merge), None

@@ -45,6 +45,7 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
             raise ValueError(NEEDS_TABLE)
         if any(it.needs_common_labels for it in passes):
             samples = _under_common_labels(partitions, samples)
+    partitions.offer_alike([request.query.behavior, *(it.policy for it in queries.values())])
     if estimand.allows_censoring:
         partitions.require_rereading("censoring")
         partitions.survey()
@@ -58,6 +59,7 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
         passes.append(LoggedPairs)
 
     reader = _Reader(partitions, passes, run)
+    samples = {name: _with_censoring(it) for name, it in reader.read(Round.CENSORING, samples).items()}
     samples = reader.read(Round.FIT, samples)
     samples = {name: _fitted(it, request, partitions.has_probabilities) for name, it in samples.items()}
     samples = reader.read(Round.WEIGH, samples)
@@ -80,10 +82,14 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     return samples if logged is None else {name: it._replace(logged=logged) for name, it in samples.items()}
 
 
+def _with_censoring(sample: Sample) -> Sample:
+    return (
+        sample if sample.censoring is None else sample._replace(censoring=sample.censoring.fitted(sample[Cuts].counts))
+    )
+
+
 def _fitted(sample: Sample, request: Request, has_probabilities: bool) -> Sample:
-    """With the models that the first round has counted for."""
-    if sample.censoring is not None:
-        sample = sample._replace(censoring=sample.censoring.fitted(sample[Cuts].counts))
+    """With the models that the log has been counted for."""
     if sample.estimand.is_markov and sample.target and sample.query.behavior is None and not has_probabilities:
         tallies, (states, actions) = sample[FiveFolds].tallies, sample.target.labels
         behavior = PolicyTable.frequencies(Space(states, actions), tallies.moves.by_pair(tallies.pooled().counts))
@@ -147,7 +153,8 @@ class _Reader:
             return samples
         if self._partitions.is_surveyed:
             samples = {name: it._replace(horizon=self._partitions.horizon) for name, it in samples.items()}
-        names = list(samples)[:1] if round is Round.FIT else list(samples)
+        is_shared = round in (Round.CENSORING, Round.FIT)
+        names = list(samples)[:1] if is_shared else list(samples)
         reduction = Reduction(_merged)
         with self._run.until_interrupted():
             for parts in self.parts(samples):
@@ -156,12 +163,12 @@ class _Reader:
             if rereads(self._passes) or not reduction.states:
                 raise KeyboardInterrupt
             self._partitions.checker.check()  # if the parts so far make no log, `Interrupted` has no result
-        if round is Round.FIT:
+        if is_shared:
             self._latest = {}  # they know nothing of the models
         states, horizon, provenance = reduction.total(), self._partitions.horizon, self._partitions.provenance
         read = {}
         for name, sample in samples.items():
-            own = {**sample.states, **{it: states[names[0] if round is Round.FIT else name, it] for it in passes}}
+            own = {**sample.states, **{it: states[names[0] if is_shared else name, it] for it in passes}}
             limit = horizon.time_limit(sample.estimand)
             read[name] = sample._replace(states=own, horizon=horizon, time_limit=limit, provenance=provenance)
         return read

@@ -9,6 +9,7 @@ import numpy as np
 from mcrs.core.arguments import is_several, shown
 from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, Labels, in_order, rearranged
 from mcrs.core.origin import Origin, Provenance, share_episodes
+from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reduction import Reduction
 from mcrs.core.table import Table, merge_tables
 from mcrs.core.types import Flags, Floats, Ints
@@ -43,6 +44,7 @@ class Partitions:
         self._source = rejoined(list(map(as_log, source))) if isinstance(source, (list, tuple)) else source
         self._estimand, self._traces = estimand, trace
         self._labels: tuple[Labels, Labels] | None = None
+        self._offered: Flags | None = None
         self._steps_by_part: list[int] | None = None
         self._sizes: tuple[int, ...] = ()
         self.horizon, self.checker = Horizon(), PartChecker()
@@ -101,10 +103,10 @@ class Partitions:
             batch.append((part.in_one_state() if len(states) == 1 else part).recoded(states, actions))
             steps += part.n_steps
             if steps >= max(len(states) * len(actions), FEWEST_BATCH_STEPS):
-                yield concatenated(batch).changed(whole_sizes=self._sizes)
+                yield concatenated(batch).changed(whole_sizes=self._sizes, whole_offered=self._offered)
                 batch, steps = [], 0
         if batch:
-            yield concatenated(batch).changed(whole_sizes=self._sizes)
+            yield concatenated(batch).changed(whole_sizes=self._sizes, whole_offered=self._offered)
 
     def unify(self, policies: Sequence[object]) -> Log:
         """Gives all parts one set of labels: theirs, and the actions of the `policies`.
@@ -122,8 +124,17 @@ class Partitions:
         assert first is not None
         states, is_live = _sorted(live.total(), SPARE_STATES, first.is_ordered)
         actions, is_offered = _sorted(offered.total(), SPARE_ACTIONS, first.is_ordered)
-        self._labels = states, actions
+        self._labels, self._offered = (states, actions), is_offered
         return first.recoded(states, actions).changed(whole_live=is_live, whole_offered=is_offered)
+
+    def offer_alike(self, policies: Sequence[object]) -> None:
+        """A softened policy spreads over a part's actions, so those must be the whole log's."""
+        if self.is_one_log or not any(isinstance(it, PolicyTable) and it.is_softened for it in policies):
+            return
+        if isinstance(self._source, Iterator):
+            self._source = _with_same_actions(self._source)
+        elif self._labels is None:
+            self.unify([it for it in policies if isinstance(it, PolicyTable)])
 
     @property
     def is_surveyed(self) -> bool:
@@ -185,6 +196,18 @@ class Partitions:
         for part in self._source:
             tables.add(Table(cells(part.in_one_state().tabular()), [part.states, part.actions]))
         return tables.total()
+
+
+def _with_same_actions(parts: Iterator[Episodes | Log]) -> Iterator[Log]:
+    first = None
+    for part in map(as_log, parts):
+        actions = {action for action, is_offered in zip(part.actions, part.offered, strict=True) if is_offered}
+        if actions != (first := first or actions):
+            raise ValueError(
+                "the policy is softened over the log's actions, but its parts have different ones. Pass a list of the "
+                "parts, or give the policy a probability for every action"
+            )
+        yield part
 
 
 def _by_label(merge: Callable[[Floats, Floats], Floats]) -> Reduction[Table]:

@@ -28,8 +28,6 @@ class Risks(NamedTuple):
     """The rows after which an episode might have been cut."""
     cut_rows: Ints
     """Those after which it was."""
-    is_censored: Flags
-    """For each episode, whether it stops before the question's end."""
 
 
 class Censoring(Record):
@@ -41,14 +39,15 @@ class Censoring(Record):
     """Whether that is before the question's end. Nothing makes up for those episodes."""
     hidden_ending: int | None
     """The length at which a cut takes the place of an ending, if there is one."""
-    staying: Table | str = BY_STATE
-    """A column, or a table by state once it is fitted."""
+    column: str | None
+    by_state: Table | None = None
+    """The probability of staying: one or the other, once it is fitted."""
     goes_by_next_state: bool = False
     doubt: str = ""
 
     @staticmethod
     def of(horizon: Horizon, estimand: Estimand) -> Censoring | None:
-        """`None` if no episode is censored."""
+        """`None` if there is nothing to make up for."""
         falls_short, limit = horizon.falls_short(estimand), horizon.time_limit(estimand)
         if falls_short and not estimand.is_markov:
             raise ValueError(
@@ -56,22 +55,28 @@ class Censoring(Record):
                 "censoring cannot make up for it. Ask policy_value for the return within "
                 f"time_limit={horizon.longest}, or assume markov=True"
             )
-        if not estimand.allows_censoring or horizon.cut_at is None or horizon.cut_at == limit:
+        column = None if (estimand.censoring or BY_STATE).casefold() == BY_STATE else estimand.censoring
+        if column is None and horizon.cut_at in (None, limit):
             return None
         hidden_ending = horizon.longest if horizon.hides_endings(estimand) else None
         last_step = horizon.longest if falls_short else limit
-        return Censoring(last_step, falls_short, hidden_ending, estimand.censoring or BY_STATE)
+        return Censoring(last_step, falls_short, hidden_ending, column)
 
     def risks(self, log: Log) -> Risks:
         is_cut, last_rows = log.truncated & (log.lengths != self.last_step), log.offsets[1:] - 1
         at_risk = np.ones(log.n_steps, bool)
         at_risk[last_rows] = is_cut | (log.lengths == self.hidden_ending)
-        return Risks(at_risk, last_rows[is_cut], log.truncated if self.falls_short else is_cut)
+        return Risks(at_risk, last_rows[is_cut])
+
+    @property
+    def reweighs_models(self) -> bool:
+        """A fitted model makes up by itself only for cuts that follow a step, and depend on the state."""
+        return self.column is not None or self.hidden_ending is not None
 
     @property
     def assumption(self) -> str:
-        if isinstance(self.staying, str):
-            return f"that {self.staying!r} holds the true probabilities of staying under observation"
+        if self.column is not None:
+            return f"that {self.column!r} holds the true probabilities of staying under observation"
         which = "leads to" if self.goes_by_next_state else "is in"
         return f"that being cut depends only on the state that a step {which}"
 
@@ -83,7 +88,7 @@ class Censoring(Record):
         cuts seen, those expected, and their variance.
         """
         risks = self.risks(log)
-        if self.staying != BY_STATE:
+        if self.column is not None:
             staying = self.probabilities(log, risks)
             return Table(np.array([[len(risks.cut_rows), (1 - staying).sum(), staying @ (1 - staying)]]), [range(1)])
         if log.state is None:
@@ -104,7 +109,7 @@ class Censoring(Record):
         """By the state that a step is from or, where that is known and explains the cuts better, the one it is into."""
         from scipy.special import xlogy
 
-        if self.staying != BY_STATE:
+        if self.column is not None:
             return self._checked(*counts.values[0].tolist())
         *sums, steps = counts.values.T
         mean_weight = sums[0].sum() / max(steps.sum(), 1) or 1
@@ -113,36 +118,37 @@ class Censoring(Record):
         likelihoods = (xlogy(cuts, hazards) + xlogy((at_risk - cuts) * (hazards < 1), 1 - hazards)).sum(axis=1)
         scores = likelihoods - np.count_nonzero(at_risk, axis=1) / 2  # less what each parameter gains by chance
         is_next = bool(scores[1] > scores[0])
-        return self._replace(staying=Table(1 - hazards[int(is_next)], counts.labels), goes_by_next_state=is_next)
+        return self._replace(by_state=Table(1 - hazards[int(is_next)], counts.labels), goes_by_next_state=is_next)
 
     def _checked(self, cuts: float, expected: float, variance: float) -> Censoring:
         if abs(cuts - expected) <= CONTRADICTION * variance**0.5 + MISCALIBRATION * expected + 1:
             return self
         return self._replace(
-            doubt=f"{cuts:,.0f} episodes were cut, but by column {self.staying!r} it should be about {expected:,.0f}: "
+            doubt=f"{cuts:,.0f} episodes were cut, but by column {self.column!r} it should be about {expected:,.0f}: "
             "censoring takes the probability of staying under observation after each step"
         )
 
     def probabilities(self, log: Log, risks: Risks) -> Floats:
         """Of staying after each row."""
-        if isinstance(self.staying, Table):
+        if self.by_state is not None:
             states = _next_states(log) if self.goes_by_next_state else log.spec.state
-            return np.where(risks.at_risk, self.staying.under("censoring", log.space)[states], 1.0)
-        staying = np.where(risks.at_risk, log.column("censoring", self.staying), 1.0)
+            return np.where(risks.at_risk, self.by_state.under("censoring", log.space)[states], 1.0)
+        staying = np.where(risks.at_risk, log.column("censoring", self.column), 1.0)
         is_wrong = (staying < LEAST_STAYING) | (staying > 1 + 1e-6)
         is_wrong[risks.cut_rows] = (staying[risks.cut_rows] < 0) | (staying[risks.cut_rows] >= 1)
         if (row := first_true(is_wrong)) is not None:
             raise ValueError(
-                f"column {self.staying!r} has {staying[row]:g} at {log.where(row)}, after which the episode "
+                f"column {self.column!r} has {staying[row]:g} at {log.where(row)}, after which the episode "
                 f"{'was cut' if row in risks.cut_rows else 'went on'}. censoring takes the probability of staying "
                 "under observation after each step"
             )
         return staying
 
-    def ratios(self, log: Log) -> Floats:
+    def ratios(self, log: Log, *, counts_limit: bool = True) -> Floats:
+        """If it `counts_limit`, the episodes that a time limit stops too soon lose their weight too."""
         risks = self.risks(log)
         ratios: Floats = 1 / self.probabilities(log, risks).clip(LEAST_STAYING, 1)
-        ratios[log.offsets[1:][risks.is_censored] - 1] = 0
+        ratios[log.offsets[1:][log.truncated] - 1 if counts_limit and self.falls_short else risks.cut_rows] = 0
         return ratios
 
 

@@ -76,6 +76,11 @@ class FoldModels(Record):
         return FoldModels(by_move, values, whole, occupancy, next_values, trapped_mass, unknown_mass)
 
     @property
+    def target_visits(self) -> Floats:
+        """To each pair, in an episode."""
+        return self.occupancy[:, None] * self.whole.target
+
+    @property
     def typical_value(self) -> float:
         """Of the states that the target visits."""
         return float(share(self.occupancy @ self.values.mean(axis=0), self.occupancy.sum()))
@@ -86,7 +91,7 @@ class FoldModels(Record):
         An action that the log lacks is no loss if it had a known chance to be taken, as the steps that took others
         then make up for it on average. It only calls for room for one more step of its weight.
         """
-        visits = self.occupancy[:, None] * self.whole.target * (self.whole.of_rewards.counts == 0)
+        visits = self.target_visits * (self.whole.of_rewards.counts == 0)
         visits[self.whole.visits == 0] = 0
         by_state, is_lost = visits.sum(axis=1), np.broadcast_to(np.isinf(ratios), self.occupancy.shape)
         # The room that such a step gets is about twice its weight, and need not pass all the visits that are missing.

@@ -67,6 +67,8 @@ class Moves(Record):
 class MovesOfRows(NamedTuple):
     moves: Moves
     places: Array
+    staying: Floats | None = None
+    """The ratios for censoring that depends on more than the states, by which the rows then count."""
 
     @staticmethod
     def of(log: Log, time_limit: int | None = None) -> MovesOfRows:
@@ -84,7 +86,7 @@ class MovesOfRows(NamedTuple):
         if len(among.keys) > len(self.moves.keys):
             places = np.searchsorted(among.keys, self.moves.keys).astype(np.uint32)[places]
         own_folds = np.zeros(len(log), np.uint8) if folds is None else folds.astype(np.uint8)
-        return FoldedSpec(log.spec, places, len(among.keys), own_folds)
+        return FoldedSpec(log.spec, places, len(among.keys), own_folds, self.staying)
 
 
 class Tallies(Record):

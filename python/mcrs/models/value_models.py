@@ -13,8 +13,8 @@ from mcrs.models.ratios import WeightedLog, by_row
 from mcrs.models.tabular import TabularModel
 
 NEEDS_TABLE = (
-    "model, magic, drl, dr and wdr fit a model, which needs the target policy as a table and not as a column. "
-    "Choose other estimators, such as estimators=['wis', 'wpdis'], or give dr and wdr q= and v= columns"
+    "markov=True, model, magic, dr and wdr fit a model, which needs the target policy as a table and not as a column. "
+    "Choose another estimator, such as wis or wpdis, or give dr and wdr q= and v= columns"
 )
 
 

@@ -172,6 +172,10 @@ def table_verdict(basis: Basis) -> tuple[Numbers, Numbers]:
     return is_exact | ~fails, is_exact | ~is_undermined
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.995 else "100%"
+
+
 def _is_nan(numbers: Numbers) -> Numbers:
     return numbers != numbers
 
@@ -250,7 +254,7 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
     matters = (lost * below > limit) | (lost * above > limit) | ((it.unsupported > 0) & (not it.is_bounded))
     yield Check(
         matters,
-        lambda: f"{100 * min(lost, 1):.2g}% of the target's episodes go where the log cannot follow: {it.gap}",
+        lambda: f"{percent(min(lost, 1))} of the target's episodes go where the log cannot follow: {it.gap}",
         undermine,
     )
     unbounded = "the returns of the missing episodes could be anything: declare return_range to bound the interval"

@@ -114,6 +114,15 @@ def test_other_markov_estimators_share_the_interval():
     assert found.improvement["best"].confidence_interval.low > 0
 
 
+@pytest.mark.parametrize("markov", [False, True])
+def test_the_difference_of_close_policies_is_sharp(markov):
+    close = {name: BEHAVIOR.mix(TARGET, share) for name, share in (("a", 0.101), ("b", 0.1))}
+    comparison = mcrs.compare(read(frame_of()), close, markov=markov)
+    found = comparison.difference["a", "b"]
+    assert_near(found, np.subtract(*(mcrs.exact.policy_value(ENV, it) for it in close.values())))
+    assert width(found) < width(comparison.improvement["a"]) / 20
+
+
 def test_a_model_of_many_states_is_sparse():
     """Copies of one problem, so many that a dense matrix of their states would take 50 GB."""
     size, (state, action, next_state, *others) = 10_000, ENV.outcomes

@@ -77,15 +77,18 @@ class Evidence(Record):
         weight = math.inf if is_in_doubt else self.weight_bound / self.design.total(len(self.returns))
         return Exposure(weight, below, above, self.lost * below, self.lost * above)
 
-    @cached_property
-    def shrunk_weights(self) -> Floats:
-        """Dividing by a mean weight over 1 keeps the weighted estimate inside an interval, and its ends apart."""
-        weights = self.weights
-        return (
-            weights.relative * (self.design.total(len(self.returns)) / weights.total)
-            if self.mean_weight[0] > 1
-            else weights.in_range
+    def weighted_distances(self, end: float, out: Floats | None = None) -> Floats:
+        """Of the returns from one `end` of their range. Dividing by a mean weight over 1 keeps the weighted estimate
+        inside an interval, and its ends apart."""
+        terms = (
+            np.subtract(self.returns, end, out=out)
+            if end <= self.bounds[0]
+            else np.subtract(end, self.returns, out=out)
         )
+        if self.mean_weight[0] > 1:
+            terms *= self.design.total(len(terms)) / self.weights.total
+        terms *= self.weights.relative if self.mean_weight[0] > 1 else self.weights.in_range
+        return terms
 
     def plain_interval(
         self, method: Literal["likelihood", "betting"], level: float, other: Evidence | None = None
@@ -98,16 +101,15 @@ class Evidence(Record):
         if self.is_unbounded or (other is not None and other.is_unbounded):
             return Interval(-math.inf, math.inf)
         low, high = self.bounds
-        above, below = self.returns - low, high - self.returns
+        buffer, means = np.empty(len(self.returns)), []
+        for near, far in ((low, high), (high, low)):
+            terms = self.weighted_distances(near, buffer)
+            if other is not None:
+                terms += other.weighted_distances(far)
+            means.append(self._least_mean(terms, method, level))
         if other is None:
-            above *= self.shrunk_weights
-            below *= self.shrunk_weights
-            return Interval(low + self._least_mean(above, method, level), high - self._least_mean(below, method, level))
-        own, others = self.shrunk_weights, other.shrunk_weights
-        gain, loss = (
-            self._least_mean(own * a + others * b, method, level) for a, b in ((above, below), (below, above))
-        )
-        return Interval(gain - (high - low), (high - low) - loss)
+            return Interval(low + means[0], high - means[1])
+        return Interval(means[0] - (high - low), (high - low) - means[1])
 
     def _least_mean(self, terms: Floats, method: Literal["likelihood", "betting"], level: float) -> float:
         total = self.design.total(len(terms))

@@ -21,10 +21,8 @@ def likelihood_interval(quantity: Quantity, level: float) -> Interval:
 
     Going by the width, and not by each end, keeps two estimates' errors from both counting against the coverage.
     """
-    if quantity.against is None:
-        common = _of_one_policy(quantity.sample, level)
-    else:
-        common = _of_weighted_returns(quantity.by_returns, level)
+    known = _common_intervals(quantity.sample) if quantity.against is None else {}
+    common = known[level] = known.get(level) or _of_weighted_returns(quantity.by_returns, level)
     if (own := quantity.bounding) is None or not math.isfinite(own.exposure.weight):
         return common
     if _width(common) <= 2 * normal_quantile(level) * own.point.standard_error:
@@ -34,8 +32,9 @@ def likelihood_interval(quantity: Quantity, level: float) -> Interval:
 
 
 @once
-def _of_one_policy(sample: Sample, level: float) -> Interval:
-    return _of_weighted_returns(Quantity(sample, "wis", None), level)
+def _common_intervals(sample: Sample) -> dict[float, Interval]:
+    """Those from the weighted returns, which all estimators share, by level."""
+    return {}
 
 
 def _of_weighted_returns(quantity: Quantity, level: float) -> Interval:

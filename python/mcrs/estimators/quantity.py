@@ -80,12 +80,17 @@ class Quantity(Record):
             return declared
         return declared[0] - declared[1], declared[1] - declared[0]
 
-    @cached_property
+    @property
     def by_returns(self) -> Quantity:
         is_same = self.estimator is None or (self.estimator is WIS and self.sample.query.clip is None)
-        return self if is_same else self._replace(estimator=None)
+        return self if is_same else self._by_returns
 
     @cached_property
+    def _by_returns(self) -> Quantity:
+        """Apart, since a quantity that held itself would keep its episodes in memory."""
+        return self._replace(estimator=None)
+
+    @property
     def bounding(self) -> Quantity | None:
         """The same, by the estimator that this one is `bounded_by`."""
         if self.estimator is None or self.sample.query.clip is not None:

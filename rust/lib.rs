@@ -97,7 +97,7 @@ pub use importance::{
 };
 pub use interval::{LowerBound, Records, Spread, resampled_sums, spread};
 pub use model::{
-    MAX_SIZE, Model, Outcome, OutcomeColumns, Policy, Returns, Start, TimedChain, always_returns, ending_actions,
+    MAX_SIZE, MarkovChain, Model, Outcome, OutcomeColumns, Policy, Returns, Start, always_returns, ending_actions,
     exact_entries, ill_defined_states, may_never_end, reachable, reward_span,
 };
 pub use random::Draws;

@@ -7,7 +7,6 @@ use super::arrays::{In, InOut, Out, check_len, columns, records};
 use super::columns::Ratios;
 use super::sources::LogSpec;
 use crate::accumulate::{self, Folded, History, MoveKeys, TestedMove};
-use crate::model::TimedChain;
 use crate::{memory, sorting};
 
 /// The distinct moves' keys in order, and each row's place among them.
@@ -111,37 +110,4 @@ pub fn fill_values(
     let (tables, columns) = ([q_table.as_slice()?, v_table.as_slice()?], [q.as_slice_mut()?, v.as_slice_mut()?]);
     py.detach(|| accumulate::fill_values(&log, chosen, tables, columns));
     Ok(())
-}
-
-#[derive(FromPyObject)]
-pub struct ChainSpec<'py> {
-    offsets: In<'py, i32>,
-    next_states: In<'py, i32>,
-    probabilities: In<'py, f64>,
-    steps: usize,
-}
-
-impl ChainSpec<'_> {
-    fn chain(&self) -> PyResult<TimedChain<'_>> {
-        let (offsets, next_states) = (self.offsets.as_slice()?, self.next_states.as_slice()?);
-        Ok(TimedChain { offsets, next_states, probabilities: self.probabilities.as_slice()?, steps: self.steps })
-    }
-}
-
-#[pyfunction]
-pub fn timed_values<'py>(py: Python<'py>, chain: ChainSpec, rewards: In<f64>) -> PyResult<Out<'py, f64>> {
-    let (chain, rewards) = (chain.chain()?, rewards.as_slice()?);
-    Ok(py.detach(|| chain.values(rewards))?.into_pyarray(py))
-}
-
-#[pyfunction]
-pub fn timed_visits<'py>(
-    py: Python<'py>,
-    chain: ChainSpec,
-    start: In<f64>,
-    values: In<f64>,
-) -> PyResult<(Out<'py, f64>, Out<'py, f64>)> {
-    let (chain, start, values) = (chain.chain()?, start.as_slice()?, values.as_slice()?);
-    let (visits, onward) = py.detach(|| chain.visits(start, values))?;
-    Ok((visits.into_pyarray(py), onward.into_pyarray(py)))
 }

@@ -1,6 +1,7 @@
 //! The Python module `mcrs._native`. Python coerces types; `_native.pyi` says what each call takes.
 
 mod arrays;
+mod chain;
 mod columns;
 mod compiled;
 mod control;
@@ -25,13 +26,14 @@ mod native {
     #[pymodule_export]
     use super::{
         arrays::{by_first_appearance, deal, digest, present, ranked, text_digests},
+        chain::{lasts_for, solve_chain, timed_values, timed_visits},
         columns::{pair_ratios, step_ratios},
         compiled::agent_calls,
         control::learn,
         evaluate::{
             StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
-        fitted::{fill_values, model_effects, moves, tally, timed_values, timed_visits},
+        fitted::{fill_values, model_effects, moves, tally},
         host::{Counts, Fault, cores},
         interval::{lower_bound, resample, spread},
         model::{Model, Policy, Start},

@@ -1,6 +1,7 @@
 //! Models, policies and start distributions: checked once, when they are built.
 
 mod alias;
+mod chain;
 mod constant;
 mod construct;
 mod distribution;
@@ -9,10 +10,10 @@ mod graph;
 mod outcomes;
 mod policy;
 mod start;
-mod timed;
 mod variance;
 
 pub use alias::{Alias, AliasView, Span};
+pub use chain::MarkovChain;
 pub use constant::{always_returns, exact_entries};
 pub use construct::OutcomeColumns;
 pub use ending::{ending_actions, ill_defined_states, may_never_end};
@@ -20,7 +21,6 @@ pub use graph::reachable;
 pub use outcomes::{Model, Next, Outcome, Transition};
 pub use policy::Policy;
 pub use start::Start;
-pub use timed::TimedChain;
 pub use variance::{Returns, reward_span};
 
 /// The most pairs that a table may have, and the most outcomes that a model may have.

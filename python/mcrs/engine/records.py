@@ -83,12 +83,12 @@ class HistorySpec(Record):
 
 
 class ChainSpec(Record):
-    """A sparse matrix of discounted probabilities, by rows."""
+    """A sparse matrix of probabilities, by rows."""
 
     offsets: Codes
     next_states: Codes
     probabilities: Floats
-    steps: int
+    gamma: float
 
 
 class Lookup(NamedTuple):

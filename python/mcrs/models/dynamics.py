@@ -9,10 +9,11 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.core.types import Floats
+from mcrs.engine.records import ChainSpec
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-    from scipy.sparse.linalg import LinearOperator, SuperLU
+    from scipy.sparse.linalg import SuperLU
 
 DENSE_UP_TO = 300
 FACTOR_UP_TO = 2000
@@ -54,6 +55,10 @@ class Dynamics(NamedTuple):
         return Solver().solve(transitions, gamma, rewards, guess)
 
 
+def chain_spec(chain: csr_array, gamma: float) -> ChainSpec:
+    return ChainSpec(np.asarray(chain.indptr, np.int32), np.asarray(chain.indices, np.int32), chain.data, gamma)
+
+
 class Solver:
     """Solves v = r + γ P v, where the powers of γ P vanish, for one chain or several that are alike. The error is at
     most the residual times the longest expected (discounted) episode.
@@ -78,18 +83,19 @@ class Solver:
         size, transitions = len(rewards), chain.T if transposed else chain
         if size <= DENSE_UP_TO:
             return np.asarray(np.linalg.solve(np.eye(size) - gamma * transitions.toarray(), rewards), float)
-        system = linalg.LinearOperator((size, size), lambda v: v - gamma * (transitions @ v), dtype=float)
+        spec = chain_spec(chain, gamma)
         values = self._latest.get(transposed, np.zeros(size)) if guess is None else guess.copy()
-        residual = rewards - system @ values
+        residual = rewards - values + gamma * (transitions @ values)
         fill_factors = iter([size] if size <= FACTOR_UP_TO else [25, 100])
         while (error := np.abs(residual).max()) > (goal := self._goal(values, rewards)):
             with np.errstate(all="ignore"):
-                rtol, inverse = 0.1 * goal / error, self._preconditioner(transposed)
-                step = error * linalg.bicgstab(system, residual / error, rtol=rtol, maxiter=ITERATIONS, M=inverse)[0]
-                remaining = rewards - system @ (values + step)
+                inverse = self._factors and partial(self._factors.solve, trans="T" if transposed else "N")
+                limits = 0.1 * goal / error, ITERATIONS
+                moved = values + error * _native.solve_chain(spec, residual / error, transposed, limits, inverse)
+                remaining = rewards - moved + gamma * (transitions @ moved)
                 progress = np.linalg.norm(remaining) / np.linalg.norm(residual)
             if progress < 1:
-                values, residual = values + step, remaining
+                values, residual = moved, remaining
             is_slow = not progress < 0.05 or (self._is_shared and size <= FACTOR_UP_TO and inverse is None)
             if is_slow and np.abs(residual).max() > goal:
                 if (fill_factor := next(fill_factors, None)) is not None:
@@ -107,11 +113,3 @@ class Solver:
 
     def _goal(self, values: Floats, rewards: Floats) -> float:
         return float(self._residual * (np.abs(values).max() + np.abs(rewards).max()))
-
-    def _preconditioner(self, transposed: bool) -> LinearOperator[np.float64] | None:
-        from scipy.sparse import linalg
-
-        if (factors := self._factors) is None:
-            return None
-        solve = partial(factors.solve, trans="T" if transposed else "N")
-        return linalg.LinearOperator(factors.shape, solve, dtype=np.float64)

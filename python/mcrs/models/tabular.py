@@ -11,9 +11,8 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.types import Array, Flags, Floats
-from mcrs.engine.records import ChainSpec
 from mcrs.logs.log import Log
-from mcrs.models.dynamics import Solver
+from mcrs.models.dynamics import Solver, chain_spec
 from mcrs.models.tallies import CUT, ENDED, ONWARD, UNKNOWN, Tallies
 
 if TYPE_CHECKING:
@@ -102,7 +101,11 @@ class TabularModel:
                 f"a fitted model of {len(rewards):,} states over {self.horizon:,} steps has too many values: the limit "
                 f"is {MAX_TIMED_VALUES:,}"
             )
-        return Solution(chain, _native.timed_values(self._timed(chain), rewards).reshape(self.horizon + 1, -1), trapped)
+        return Solution(
+            chain,
+            _native.timed_values(chain_spec(chain, self.gamma), rewards, self.horizon).reshape(self.horizon + 1, -1),
+            trapped,
+        )
 
     def _chain_under(self, step_weights: Floats) -> csr_array:
         """The transitions between states, if each logged step of a pair has this weight."""
@@ -116,10 +119,6 @@ class TabularModel:
         flows = self.tallies.counts * step_weights.ravel()[moves.pairs]
         probabilities = np.bincount(moves.links.of_moves, flows)[: len(moves.links.ends)]
         return sparse.csr_array((probabilities, moves.links.ends, moves.links.offsets), shape=(n_states, n_states))
-
-    def _timed(self, chain: csr_array) -> ChainSpec:
-        links = self.tallies.moves.links
-        return ChainSpec(links.offsets, links.ends, self.gamma * chain.data, self.horizon or 0)
 
     @property
     def values(self) -> Floats:
@@ -137,12 +136,9 @@ class TabularModel:
     def lasts_for(self, steps: int) -> bool:
         """Whether a limit of so many steps would make any difference."""
         chain, _, trapped = self._solution
-        onward, mass = chain.T, self.start
-        for _ in range(0 if trapped.any() else steps):
-            mass = self.gamma * (onward @ mass)
-            if mass.sum() < NEGLIGIBLE_MASS:
-                return False
-        return True
+        return bool(trapped.any()) or _native.lasts_for(
+            chain_spec(chain, self.gamma), self.start, steps, NEGLIGIBLE_MASS
+        )
 
     # As a value model.
 
@@ -192,7 +188,7 @@ class TabularModel:
         links = self.tallies.moves.links
         if self.horizon is None:
             return self._solver.solve(chain, self.gamma, self.start, transposed=True).clip(0), self.values[links.ends]
-        visits, sums = _native.timed_visits(self._timed(chain), self.start, self._solution.values.ravel())
+        visits, sums = _native.timed_visits(chain_spec(chain, self.gamma), self.start, self._solution.values.ravel())
         # A state that the policy never comes to has no steps to average over.
         return visits, np.where(visits[links.origins] > 0, share(sums, visits[links.origins]), self.values[links.ends])
 

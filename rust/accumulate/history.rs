@@ -20,6 +20,8 @@ pub const FEATURES: usize = 8;
 const MAX_RATIO: f64 = 5.0;
 /// A residual under this, in its `unit`, is rounding.
 const ROUNDING: f32 = 1e-6;
+/// The steps by which a group's sums are fetched before they are needed.
+const AHEAD: usize = 12;
 /// The rows between two moves to double precision: at least so many, and so many for each group.
 const FLUSHED_AFTER: (usize, usize) = (1 << 14, 64);
 
@@ -80,7 +82,8 @@ impl<'a> History<'a> {
         let (known, rewards) = (self.shrinkage.len(), &log.reward[log.offsets[episodes.start] as usize..]);
         memory::reserve(&mut self.shrinkage, ratios.len().saturating_sub(known))?;
         self.shrinkage.extend((known..ratios.len()).map(|t| (t as f32 + 1.0).sqrt().recip()));
-        let steps = memory::scratch(&mut self.steps, ratios.len())?;
+        let steps = &mut memory::scratch(&mut self.steps, ratios.len() + AHEAD)?[..ratios.len()];
+        moves[..ratios.len()].iter().for_each(|&id| memory::prefetch(self.by_move.as_ptr().wrapping_add(id as usize)));
         for (((step, &id), &ratio), reward) in steps.iter_mut().zip(moves).zip(ratios).zip(rewards) {
             let TestedMove { offset, group, value } = self.by_move[id as usize];
             let residual = ((reward + offset) * self.scales[0]) as f32;
@@ -109,7 +112,12 @@ impl<'a> History<'a> {
             let (rows, mut past) = (log.rows_of(episode), f32x8::splat(simd, 0.0));
             let (steps, weight) =
                 (&self.steps[rows.start - first..rows.end - first], (log.weight(episode) * self.scales[1]) as f32);
-            for (&Step { residual, tilt, value, group }, &shrink) in steps.iter().zip(&self.shrinkage) {
+            let later = &self.steps[rows.start - first + AHEAD..];
+            for ((&Step { residual, tilt, value, group }, &shrink), later) in
+                steps.iter().zip(&self.shrinkage).zip(later)
+            {
+                let sums = recent.as_ptr().wrapping_add(later.group as usize);
+                [0, 64, 128].into_iter().for_each(|bytes| memory::prefetch(sums.wrapping_byte_add(bytes)));
                 let (x, z) = (past * (unsummed + summed * shrink) + (constant + own_ratio * tilt), weight * residual);
                 let (weighted, product) = (x * weight, x * z);
                 let terms = [weighted, weighted * x, product, product * z, product * product];

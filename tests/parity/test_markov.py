@@ -116,6 +116,10 @@ def test_the_interval_has_room_for_one_more_step_as_heavy_as_any_seen():
     )
     reach = heaviest * (found.value - low), heaviest * (high - found.value)
     expected = intervals.bounded_interval(found.value, influences, *reach, stats.chi2.ppf(0.95, 1))
+    below, above = np.hypot(
+        stats.norm.isf(0.025) * found.standard_error, stats.chi2.ppf(0.95, 1) / 2 * np.array(reach) / 150
+    )
+    expected = min(expected[0], found.value - below), max(expected[1], found.value + above)
     assert found.confidence_interval == pytest.approx(expected, abs=1e-5)
 
 

@@ -42,10 +42,11 @@ def mean(moves, of):
 class Model:
     """The target in the counted model, where each pair has `smoothing` more visits like its state's logged average.
 
-    A state that the episodes never leave is worth 0 inside the model.
+    A state that the episodes never leave is worth 0 inside the model. With the `ratios` of the pairs, the target's
+    visits follow the logged steps, weighted by those.
     """
 
-    def __init__(self, episodes, counts, target, gamma, time_limit, smoothing):
+    def __init__(self, episodes, counts, target, gamma, time_limit, smoothing, ratios=None):
         self.gamma, self.smoothing, self.states, self.episodes = gamma, smoothing, range(len(target)), sum(counts)
         self.moves, self.start = defaultdict(list), np.zeros(len(target))
         for episode, count in zip(episodes, counts, strict=True):
@@ -62,7 +63,20 @@ class Model:
                 self.arrivals[state, action] = self.smoothed(shown(own), shown(logged), self.destination)
                 self.rewards[state] += probability * self.reward[state, action]
                 self.chain[state] += gamma * probability * self.arrivals[state, action]
+        self.flows = (
+            self.chain if ratios is None else gamma * np.array([self.flow(it, target, ratios) for it in self.states])
+        )
         self.v, self.visits, self.later = self.unlimited() if time_limit is None else self.within(time_limit)
+
+    def flow(self, state, target, ratios):
+        """One more visit, of the ratio that the target typically has, is like the logged average."""
+        moves, typical = (
+            shown(self.moves[state]),
+            sum(p * ratios[state, action] for action, p in enumerate(target[state])),
+        )
+        extra = self.smoothing * max(typical, 1) / size(moves) if moves else 0
+        weighted = [move._replace(count=move.count * (ratios[state, move.action] + extra)) for move in moves]
+        return np.zeros(len(self.states)) + mean(weighted, self.destination)
 
     def smoothed(self, own, logged, of):
         trust = size(own) / (size(own) + self.smoothing) if own else 0
@@ -79,16 +93,16 @@ class Model:
 
     def unlimited(self):
         """v, an episode's discounted visits, and for each state the values of the states that may follow it."""
-        system = np.eye(len(self.states)) - self.chain
-        v = np.linalg.solve(system, self.rewards)
-        return v, np.linalg.solve(system.T, self.start), [v for _ in self.states]
+        identity = np.eye(len(self.states))
+        v = np.linalg.solve(identity - self.chain, self.rewards)
+        return v, np.linalg.solve(identity - self.flows.T, self.start), [v for _ in self.states]
 
     def within(self, limit):
         """Here what follows a state has a value for each step, which is averaged over the target's visits."""
         values, visits = [np.zeros(len(self.states))], [self.start]
         for _ in range(limit):
             values.insert(0, self.rewards + self.chain @ values[0])
-            visits.append(visits[-1] @ self.chain)
+            visits.append(visits[-1] @ self.flows)
         total = sum(visits[:limit])
         later = [
             sum(visits[t][state] * values[t + 1] for t in range(limit)) / total[state] if total[state] else values[0]
@@ -127,11 +141,14 @@ class Model:
 
 def fold_models(episodes, counts, units, target, gamma, time_limit=None):
     """For each fold, the model of the others. `units` numbers each episode, or its cluster."""
-    models = []
+    seen, models = defaultdict(list), []
+    for state, action, _, behavior_prob in (step for steps, _ in episodes for step in steps):
+        seen[state, action].append(target[state][action] / behavior_prob)
+    ratios = defaultdict(float, {pair: sum(own) / len(own) for pair, own in seen.items()})
     for fold in range(FOLDS):
         others = [i for i, unit in enumerate(units) if unit % FOLDS != fold]
         own = [episodes[i] for i in others], [counts[i] for i in others]
-        models.append(Model(*own, target, gamma, time_limit, smoothing=sum(counts) / len(counts)))
+        models.append(Model(*own, target, gamma, time_limit, sum(counts) / len(counts), ratios))
     return models
 
 

@@ -30,6 +30,7 @@ from mcrs.results.estimate import Diagnostics
 from mcrs.results.verdict import MARKOV, MAX_GAP_PULL, Basis, departs_from_one, room
 
 TEST_LEVEL = 0.01
+MAX_STEP_PULL = 1.5  # standard errors. Beyond it, the bias of the fitted models shows too
 LISTED, PRINTED = 10, 3  # pairs
 
 
@@ -40,7 +41,8 @@ class FiveFolds(Folds):
 @once
 def _models(sample: Sample) -> FoldModels:
     steps = sample.horizon.of_model(sample.estimand)
-    return FoldModels.fit(sample[FiveFolds].tallies, sample.target, sample.estimand.gamma, *steps)
+    logged = None if (known := sample[Support].probabilities) is None else known.logged
+    return FoldModels.fit(sample[FiveFolds].tallies, sample.target, logged, sample.estimand.gamma, *steps)
 
 
 @once
@@ -151,7 +153,7 @@ class DoubleReinforcement(Estimator):
         # What is lost has been given the value of some state.
         _, from_state_below, from_state_above, *_ = seen.exposure(_models(sample).typical_value)
         lost = overlap.lost * max(below, from_state_below), overlap.lost * max(above, from_state_above)
-        return Exposure(overlap.heaviest, below, above, *lost)
+        return Exposure(overlap.heaviest, below, above, *lost, is_fitted=True)
 
     def difference_in_weight(self, sample: Sample, other: Sample) -> float:
         own, whole = _models(sample), _models(sample).whole
@@ -200,8 +202,14 @@ class DoubleReinforcement(Estimator):
                 f"the Markov test rejects the assumption (p = {p_value:.1g}): what follows a state and action depends "
                 f"on {summary} too. The default interval is then the one that assumes nothing"
             ]
-        trapped = _models(sample).trapped_mass
-        return [f"in the fitted model, {trapped:.1%} of episodes never end"] if trapped >= MAX_TRAPPED_MASS else []
+        reasons, exposure, error = [], self.exposure(sample), point_of(sample, DRL).standard_error
+        if (trapped := _models(sample).trapped_mass) >= MAX_TRAPPED_MASS:
+            reasons.append(f"in the fitted model, {trapped:.1%} of episodes never end")
+        if MAX_STEP_PULL * error < (pull := exposure.weight * max(exposure.below, exposure.above)) < math.inf:
+            reasons.append(
+                f"the target relies on rare pairs: one step could move the value by {pull / error:.1f} standard errors"
+            )
+        return reasons
 
     def remarks(self, sample: Sample, point: PointEstimate) -> list[str]:
         overlap, exposure = _overlap(sample), self.exposure(sample)

@@ -66,6 +66,8 @@ class Exposure(NamedTuple):
     lost_below: float = 0.0
     lost_above: float = 0.0
     """How far those that the log cannot show at all can move the value."""
+    is_fitted: bool = False
+    """Whether the weights are. The likelihood does not know their error, so the heaviest always gets some room."""
 
 
 class PointEstimate(Record):
@@ -139,9 +141,14 @@ class PointEstimate(Record):
     def interval(self, exposure: Exposure, level: float) -> Interval:
         if not math.isfinite(exposure.weight + exposure.below + exposure.above + self.value):
             return Interval(-math.inf, math.inf)
-        below = self.margin(-1, exposure.weight * exposure.below, level) + exposure.lost_below
-        above = self.margin(1, exposure.weight * exposure.above, level) + exposure.lost_above
-        return Interval(self.value - below, self.value + above)
+        pulls, z = (exposure.weight * exposure.below, exposure.weight * exposure.above), normal_quantile(level)
+        margins = [self.margin(-1, pulls[0], level), self.margin(1, pulls[1], level)]
+        if exposure.is_fitted:
+            margins = [
+                max(it, math.hypot(z * self.standard_error, z * z / 2 * pull))
+                for it, pull in zip(margins, pulls, strict=True)
+            ]
+        return Interval(self.value - margins[0] - exposure.lost_below, self.value + margins[1] + exposure.lost_above)
 
 
 def mean_of(terms: Floats, design: Design = SIMPLE, shift: float = 0.0) -> PointEstimate:

@@ -115,7 +115,8 @@ class Quantity(Record):
         below = max(own.weight * own.below, other.weight * other.above) / weight
         above = max(own.weight * own.above, other.weight * other.below) / weight
         weight *= self.estimator_of(self.sample).difference_in_weight(self.sample, self.against)
-        return Exposure(weight, below, above, own.lost_below + other.lost_above, own.lost_above + other.lost_below)
+        lost = own.lost_below + other.lost_above, own.lost_above + other.lost_below
+        return Exposure(weight, below, above, *lost, own.is_fitted)
 
     @cached_property
     def bases(self) -> list[Basis]:

@@ -9,6 +9,7 @@ import numpy as np
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.record import Record
 from mcrs.core.types import Floats
+from mcrs.logs.log import Propensities
 from mcrs.models.dynamics import Solver
 from mcrs.models.tabular import TabularModel, fitted_within, share
 from mcrs.models.tallies import ONWARD, Tallies
@@ -44,13 +45,18 @@ class FoldModels(Record):
 
     @staticmethod
     def fit(
-        tallies: Tallies, target: PolicyTable | None, gamma: float, limit: int | None, is_reached: bool
+        tallies: Tallies,
+        target: PolicyTable | None,
+        logged: Propensities | None,
+        gamma: float,
+        limit: int | None,
+        is_reached: bool,
     ) -> "FoldModels":
         moves, n_folds, solver = tallies.moves, len(tallies.counts), Solver(RESIDUAL, is_shared=True)
         whole = TabularModel(tallies.pooled(), target, gamma, None)
         total = float(tallies.starts.sum())
-        fit = partial(TabularModel, smoothing=SMOOTHING * total / tallies.episodes, solver=solver)
-        ratios = share(whole.target, whole.of_rewards.logged).ravel()
+        ratios = _ratios(whole, target, logged)
+        fit = partial(TabularModel, smoothing=SMOOTHING * total / tallies.episodes, solver=solver, ratios=ratios)
 
         by_move, values = np.empty((n_folds, len(moves.keys), 2)), np.empty(tallies.starts.shape)
         occupancy, unknown_mass = np.zeros((2, moves.shape[0]))
@@ -70,7 +76,7 @@ class FoldModels(Record):
             next_values += model.next_values / n_folds
 
             into = np.flatnonzero(np.append(is_unknown, False)[np.where(moves.kinds == ONWARD, moves.outcomes, -1)])
-            flows = gamma * tallies.counts[fold, into] * weights[moves.states[into]] * ratios[moves.pairs[into]]
+            flows = gamma * tallies.counts[fold, into] * weights[moves.states[into]] * ratios.flat[moves.pairs[into]]
             arrivals = np.bincount(moves.outcomes[into], flows, len(is_unknown)) + tallies.starts[fold] * is_unknown
             unknown_mass += arrivals / total
         return FoldModels(by_move, values, whole, occupancy, next_values, trapped_mass, unknown_mass)
@@ -99,3 +105,13 @@ class FoldModels(Record):
         visits *= (is_lost | (weights > heaviest))[:, None]
         lost = float(by_state @ is_lost + self.unknown_mass.sum())
         return Shortfall(lost, max(heaviest, float(weights.max())), visits)
+
+
+def _ratios(whole: TabularModel, target: PolicyTable | None, logged: Propensities | None) -> Floats:
+    """The mean ratio of each pair's steps, and 1 where the target acts like the log's own policy."""
+    if target is None or logged is None:
+        return np.ones(whole.target.shape)
+    ratios = whole.target * share(logged.inverses, logged.rows)
+    if target.fallback is not None:
+        ratios[target.fallback.unseen] = 1
+    return ratios

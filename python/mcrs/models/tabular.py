@@ -73,7 +73,10 @@ class TabularModel:
         horizon: int | None,
         smoothing: float = 0.0,
         solver: Solver | None = None,
+        ratios: Floats | None = None,
     ) -> None:
+        """Given the `ratios` of the pairs, the policy's visits follow the logged steps, weighted by those."""
+        self._ratios, self._smoothing = ratios, smoothing
         self.tallies, self.gamma, self.horizon, self._solver = tallies, gamma, horizon, solver or Solver()
         moves, size = tallies.moves, tallies.moves.shape[0] * tallies.moves.shape[1]
         by_kind = np.bincount(moves.kinds * size + moves.pairs, tallies.counts, 4 * size).reshape(4, *moves.shape)
@@ -194,7 +197,13 @@ class TabularModel:
 
     @cached_property
     def _occupancy(self) -> tuple[Floats, Floats]:
-        return self._occupancy_in(self._solution.chain)
+        if self._ratios is None:
+            return self._occupancy_in(self._solution.chain)
+        # Smoothing by pair would tilt the visits to common actions as it does the values, and the two biases multiply.
+        counts, extra = self.of_outcomes.counts, self._smoothing * np.maximum(_by_state(self.target * self._ratios), 1)
+        weights = self._ratios + share(extra, _by_state(counts))[:, None]
+        weights *= share(~self._solution.trapped, _by_state(weights * counts))[:, None]
+        return self._occupancy_in(self._chain_under(weights))
 
     @property
     def occupancy(self) -> Floats:

@@ -1,10 +1,13 @@
-"""mcrs against the yardstick on a log of 100,000 episodes of 20 steps."""
+"""mcrs against the yardstick on a log of 100,000 episodes of 20 steps; and `markov=True`."""
 
+import statistics
+from collections.abc import Iterator
 from functools import partial
 
 import mcrs
+import numpy as np
 
-from .timing import TWO_THREADS, duration, print_table, two_threads, typical
+from .timing import TWO_THREADS, duration, print_table, seconds, two_threads, typical
 from .yardstick import floors, loops, workloads
 
 EXTRA = "target_prob", "q", "v"
@@ -66,3 +69,37 @@ def main() -> None:
     for row, call in zip((rows[0], rows[2], rows[3]), longer, strict=True):
         row[-3:] = two_threads(call)
     print_table("Logs", ["Call", "mcrs", "Against", "Its time", "Ratio", *TWO_THREADS], rows)
+    heading = [
+        "Problem",
+        "Steps",
+        "First call",
+        "Later calls",
+        "`wis`, first call",
+        "Counting the pairs with `bincount`",
+    ]
+    print_table("`markov=True`, on one thread", heading, markov_rows())
+
+
+def markov_rows() -> Iterator[list[str]]:
+    """A log keeps what it has worked out of its own columns, so each first call gets a fresh copy."""
+    for name, model, all_steps in [
+        ("1,000 states, 4 actions, 5 outcomes", workloads.random_model(1000), (200_000, 2_000_000, 20_000_000)),
+        ("The same, with episodes of 2 steps", workloads.random_model(1000, stop=0.5), (2_000_000,)),
+        ("1,000 states, 10 actions, 20 outcomes", workloads.random_model(1000, 10, 20), (2_000_000,)),
+        ("1,000,000 states, 2 actions, 3 outcomes", workloads.random_model(1_000_000, 2, 3), (2_000_000,)),
+    ]:
+        env = mcrs.MDP.from_outcomes(*model[:6], start=model.start)
+        behavior = mcrs.Policy.uniform(env)
+        target = mcrs.Policy(np.random.default_rng(0).dirichlet(np.ones(env.n_actions), env.n_states))
+        value, stop = partial(mcrs.policy_value, policy=target, threads=1), model.probability[-1]
+        for steps in all_steps:
+            log, rounds = (
+                mcrs.rollout(env, behavior, episodes=int(steps * stop), rng=0),
+                range(1 if env.n_states > 1000 else 7),
+            )
+            first, plain = (
+                statistics.median(seconds(partial(value, log[:], markov=it)) for _ in rounds) for it in (True, False)
+            )
+            later = min(seconds(partial(value, log, markov=True)) for _ in (*rounds, 0))
+            counting = seconds(partial(np.bincount, log.state * env.n_actions + log.action))
+            yield [name, f"{steps:,}", *map(duration, (first, later, plain, counting))]

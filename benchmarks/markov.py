@@ -89,7 +89,7 @@ def merged(name: str, size: int, share: float) -> Problem:
 
 
 def forgotten_choice() -> Problem:
-    """After ModelFail (Thomas and Brunskill, 2016): the first action decides the reward, but the next state hides it."""
+    """After ModelFail (Thomas and Brunskill, 2016): the first action decides the reward, but no state shows it."""
     outcomes = [(0, 0, 2, 1.0, 0, False), (0, 1, 3, 1.0, 0, False)]
     for state, action, reward in product((2, 3), (0, 1), (0, 1)):
         outcomes.append((state, action, 0, 0.6 if reward == state - 2 else 0.4, reward, True))

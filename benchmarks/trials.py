@@ -23,7 +23,7 @@ def draw(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def one_step_design(actions: int, outcome: str) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """The mean outcomes, the behaviour policy and two targets. In a predictable outcome, the state outweighs the noise."""
+    """The mean outcomes, the behaviour policy and two targets. The state explains most of a predictable outcome."""
     rng = np.random.default_rng([actions, OUTCOMES.index(outcome)])
     means = rng.uniform(0.2, 0.6, (STATES, actions)) + (outcome == "predictable") * 5 * np.arange(STATES)[:, None]
     behavior = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from mcrs.core.table import Table, merge_tables
 from mcrs.estimators.sample import Part, Pass, Round, Sample
+from mcrs.models.censoring import Censoring
 
 
 class Cuts(Pass):
@@ -21,3 +22,8 @@ class Cuts(Pass):
     @classmethod
     def merge(cls, states: Sequence[Self]) -> Self:
         return cls(merge_tables((it.counts for it in states), np.add))
+
+
+def fitted_censoring(sample: Sample) -> Censoring:
+    assert sample.censoring is not None
+    return sample.censoring.fitted(sample[Cuts].counts)

@@ -77,11 +77,8 @@ def _widened(interval: Interval, quantity: Quantity, level: float) -> Interval:
         elif is_unusual:
             below, above = t_margins(basis.without_weights(), level)
             interval = hull(interval, Interval(basis.value - below, basis.value + above))
-        if (
-            basis.is_bounded
-            and basis.has_bounded_weights
-            and not quantity.by_returns.point.spread.support >= MIN_VARIANCE_SUPPORT
-        ):
+        has_no_tail = basis.is_bounded and basis.has_bounded_weights
+        if has_no_tail and not quantity.by_returns.point.spread.support >= MIN_VARIANCE_SUPPORT:
             # A handful of events is too few for the likelihood's χ², on the side where more of them would lie.
             below, above = t_margins(basis.without_weights(), level)
             end = basis.value + above if basis.room_above > basis.room_below else basis.value - below
@@ -94,9 +91,8 @@ def ratio_bound_remarks(quantity: Quantity, interval: Interval, level: float) ->
     point, samples = quantity.by_returns.point, quantity.judged
     if not 2 * normal_quantile(level) * point.standard_error < WORTH_A_BOUND * _width(interval) < math.inf:
         return []
-    if all(math.isfinite(largest_ratio(it).ratio) for it in samples) or any(
-        it[Support].unsupported_share for it in samples
-    ):
+    is_bounded = all(math.isfinite(largest_ratio(it).ratio) for it in samples)
+    if is_bounded or any(it[Support].unsupported_share for it in samples):
         return []
     heaviest = max(float(evidence(it).weights.largest[-1]) / evidence(it).weights.total for it in samples)
     width = _width(point.interval(quantity.by_returns.exposure._replace(weight=heaviest), level))

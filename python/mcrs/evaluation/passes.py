@@ -9,7 +9,7 @@ from mcrs.core.reading import read_policy
 from mcrs.core.reduction import Reduction
 from mcrs.core.space import Space
 from mcrs.engine.run import Run, draw_seed
-from mcrs.estimators.censoring import Cuts
+from mcrs.estimators.censoring import Cuts, fitted_censoring
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.frequencies import LoggedPairs
@@ -33,33 +33,18 @@ States: TypeAlias = dict[tuple[Hashable, type[Pass]], Pass]
 def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = False) -> Samples:
     """After Ctrl-C, the samples are of the parts that were read, if the estimators need only one reading."""
     source, queries = read_policies(source, request.queries)
-    passes, estimand = passes_of(request.estimators.values(), request.query), request.estimand
+    request, estimand = request._replace(queries=queries), request.estimand
     tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
-    is_traced = any(origin_of(it).learned_from for it in tables)
-    partitions = Partitions(source, estimand, trace=is_traced)
+    partitions = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
     samples = {name: Sample(query, estimand, {}, run.threads, is_simulated) for name, query in queries.items()}
-    if rereads(passes):
-        readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
-        partitions.require_rereading(" or ".join(readers))
-        if any(issubclass(it, Folds) for it in passes) and any(isinstance(it.policy, str) for it in queries.values()):
-            raise ValueError(NEEDS_TABLE)
-        if any(it.needs_common_labels for it in passes):
-            samples = _under_common_labels(partitions, samples)
-    partitions.offer_alike([request.query.behavior, *(it.policy for it in queries.values())])
-    if estimand.allows_censoring:
-        partitions.require_rereading("censoring")
-        partitions.survey()
-        if (censoring := Censoring.of(partitions.horizon, estimand)) is not None:
-            samples, passes = {name: it._replace(censoring=censoring) for name, it in samples.items()}, [*passes, Cuts]
-
-    is_estimated = origin_of(request.query.behavior).is_estimated or (
-        estimand.is_markov and not partitions.has_probabilities
-    )
-    if request.is_comparison and is_estimated:
-        passes.append(LoggedPairs)
+    passes, samples = _planned(partitions, request, samples)
 
     reader = _Reader(partitions, passes, run)
-    samples = {name: _with_censoring(it) for name, it in reader.read(Round.CENSORING, samples).items()}
+    if Cuts in passes:
+        samples = {
+            name: it._replace(censoring=fitted_censoring(it))
+            for name, it in reader.read(Round.CENSORING, samples).items()
+        }
     samples = reader.read(Round.FIT, samples)
     samples = {name: _fitted(it, request, partitions.has_probabilities) for name, it in samples.items()}
     samples = reader.read(Round.WEIGH, samples)
@@ -82,10 +67,28 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     return samples if logged is None else {name: it._replace(logged=logged) for name, it in samples.items()}
 
 
-def _with_censoring(sample: Sample) -> Sample:
-    return (
-        sample if sample.censoring is None else sample._replace(censoring=sample.censoring.fitted(sample[Cuts].counts))
-    )
+def _planned(partitions: Partitions, request: Request, samples: Samples) -> tuple[list[type[Pass]], Samples]:
+    """The passes, and the samples with what those need to know of the whole log beforehand."""
+    passes, estimand = passes_of(request.estimators.values(), request.query), request.estimand
+    policies = [it.policy for it in request.queries.values()]
+    if rereads(passes):
+        readers = [name for name, it in request.estimators.items() if rereads(passes_of([it], request.query))]
+        partitions.require_rereading(" or ".join(readers))
+        if any(issubclass(it, Folds) for it in passes) and any(isinstance(it, str) for it in policies):
+            raise ValueError(NEEDS_TABLE)
+        if any(it.needs_common_labels for it in passes):
+            samples = _under_common_labels(partitions, samples)
+    partitions.offer_alike([request.query.behavior, *policies])
+    if estimand.allows_censoring:
+        partitions.require_rereading("censoring")
+        partitions.survey()
+        if (censoring := Censoring.of(partitions.horizon, estimand)) is not None:
+            samples = {name: it._replace(censoring=censoring) for name, it in samples.items()}
+            passes.append(Cuts)
+    uses_frequencies = estimand.is_markov and not partitions.has_probabilities
+    if request.is_comparison and (uses_frequencies or origin_of(request.query.behavior).is_estimated):
+        passes.append(LoggedPairs)
+    return passes, samples
 
 
 def _fitted(sample: Sample, request: Request, has_probabilities: bool) -> Sample:

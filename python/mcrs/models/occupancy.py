@@ -12,7 +12,7 @@ from mcrs.core.types import Floats
 from mcrs.logs.log import Propensities
 from mcrs.models.dynamics import Solver
 from mcrs.models.tabular import TabularModel, fitted_within, share
-from mcrs.models.tallies import ONWARD, Tallies
+from mcrs.models.tallies import Tallies
 
 SMOOTHING = 1.0  # episodes' worth. Without it, a pair that was seen once can trap the policy in a loop
 RESIDUAL = 1e-6  # beside the largest value
@@ -40,8 +40,8 @@ class FoldModels(Record):
     next_values: Floats
     trapped_mass: float
     """Those three are means over the folds."""
-    unknown_mass: Floats
-    """For each state, the share of the target's episodes that come to it when the other folds have never left it."""
+    unknown_mass: float
+    """The share of the target's episodes that come to a state which the other folds have never left."""
 
     @staticmethod
     def fit(
@@ -59,26 +59,28 @@ class FoldModels(Record):
         fit = partial(TabularModel, smoothing=SMOOTHING * total / tallies.episodes, solver=solver, ratios=ratios)
 
         by_move, values = np.empty((n_folds, len(moves.keys), 2)), np.empty(tallies.starts.shape)
-        occupancy, unknown_mass = np.zeros((2, moves.shape[0]))
-        next_values, trapped_mass = np.zeros(len(moves.links.ends)), 0.0
+        occupancy, next_values, trapped_mass, unknown_mass = (
+            np.zeros(moves.shape[0]),
+            np.zeros(len(moves.links.ends)),
+            0.0,
+            0.0,
+        )
         for fold in range(n_folds):
             model = fitted_within(limit, is_reached, partial(fit, tallies.pooled(without=fold), target, gamma))
             limit, is_reached = model.horizon, True  # what suits the first suits the others
-            weights = share(model.occupancy * model.tallies.starts.sum(), model.visits)
-            known_share = share(model.visits, model.of_outcomes.counts.sum(axis=1))
-            by_move[fold, :, 0] = weights[moves.states]
-            is_unknown = model.visits == 0
+            weights, is_unknown = share(model.occupancy * model.tallies.starts.sum(), model.visits), model.visits == 0
             guess = float(share(model.occupancy @ model.values, model.occupancy @ ~is_unknown))
-            by_move[fold, :, 1] = model.offsets(model.next_values, known_share[:, None], guess)
+            per_known_outcome = share(model.visits, model.of_outcomes.counts.sum(axis=1))
+            by_move[fold, :, 0] = weights[moves.states]
+            by_move[fold, :, 1] = model.offsets(model.next_values, per_known_outcome[:, None], guess)
             values[fold] = np.where(is_unknown, guess, model.values)
-            trapped_mass += model.trapped_mass / n_folds
+
             occupancy += model.occupancy / n_folds
             next_values += model.next_values / n_folds
-
-            into = np.flatnonzero(np.append(is_unknown, False)[np.where(moves.kinds == ONWARD, moves.outcomes, -1)])
-            flows = gamma * tallies.counts[fold, into] * weights[moves.states[into]] * ratios.flat[moves.pairs[into]]
-            arrivals = np.bincount(moves.outcomes[into], flows, len(is_unknown)) + tallies.starts[fold] * is_unknown
-            unknown_mass += arrivals / total
+            trapped_mass += model.trapped_mass / n_folds
+            into = np.flatnonzero(np.append(is_unknown[moves.links.ends], False)[moves.links.of_moves])
+            arrivals = tallies.counts[fold, into] * weights[moves.states[into]] * ratios.flat[moves.pairs[into]]
+            unknown_mass += float(gamma * arrivals.sum() + tallies.starts[fold, is_unknown].sum()) / total
         return FoldModels(by_move, values, whole, occupancy, next_values, trapped_mass, unknown_mass)
 
     @property
@@ -103,7 +105,7 @@ class FoldModels(Record):
         # The room that such a step gets is about twice its weight, and need not pass all the visits that are missing.
         weights = np.minimum(share(self.occupancy, self.whole.visits) * np.where(is_lost, 0, ratios), by_state / 2)
         visits *= (is_lost | (weights > heaviest))[:, None]
-        lost = float(by_state @ is_lost + self.unknown_mass.sum())
+        lost = float(by_state @ is_lost + self.unknown_mass)
         return Shortfall(lost, max(heaviest, float(weights.max())), visits)
 
 

@@ -22,6 +22,7 @@ def samples():
         "reward": [0, 1, 2],
         "cost": [3, 4, 5],
     }
+    clustered = mcrs.Episodes.from_frame(rows | {"share": [2, 2, 3]}, cluster="episode", weight="share")
     return {
         "model": env,
         "policy": target,
@@ -33,7 +34,10 @@ def samples():
         "values with gaps": mcrs.state_values(log, target, behavior=mcrs.Policy.estimate(log)),
         "estimate": mcrs.policy_value(log, target),
         "simulated estimate": mcrs.policy_value(env, target, episodes=50, rng=0),
-        "comparison": mcrs.compare(log, {"new": target}),
+        "comparison": mcrs.compare(log, {"new": target, "uniform": uniform}, markov=True),
+        "clustered episodes": clustered,
+        "clustered values": mcrs.state_values(clustered),
+        "stateless policy": mcrs.Policy.always("treat"),
         "distribution": mcrs.return_distribution(log, target),
         "study": mcrs.study(env, target, behavior=uniform, episodes=[5, 10], runs=3, rng=0),
         "control": learned,

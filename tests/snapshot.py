@@ -337,11 +337,12 @@ VERDICT = "episodes confidence_level reliable assumptions"
 SUMMARY = f"value standard_error confidence_interval description converged {VERDICT}"
 SPACE = f"{LABELS} n_states n_actions time_limit"
 ATTRIBUTES = {
-    "Estimate": f"{SUMMARY} reasons doubts diagnostics time_limit",
+    "Estimate": f"{SUMMARY} reasons doubts remarks diagnostics time_limit",
     "Diagnostics": "effective_sample_size effective_sample_size_by_step mean_weight mean_weight_standard_error "
-    "pareto_k variance_support influential_episodes largest_weights unseen_mass trapped_mass",
+    "pareto_k variance_support influential_episodes largest_weights unseen_mass trapped_mass "
+    "clusters markov_p_value missing_pairs",
     "Values": f"{SUMMARY} {LABELS} count effective_sample_size steps shape remarks return_range",
-    "Comparison": "estimates improvement behavior_value converged",
+    "Comparison": "estimates improvement difference behavior_value converged",
     "Distribution": f"{VERDICT} returns cumulative reasons return_range time_limit",
     "Study": "exact_value estimators episodes runs confidence_level values low high bias variance rmse coverage "
     "median_width undefined",
@@ -350,7 +351,7 @@ ATTRIBUTES = {
     "Solution": "policy state_values action_values",
     "Policy": f"{LABELS} probabilities",
     "Episodes": f"{LABELS} n_steps offsets lengths state action next_state step reward behavior_prob extra ids "
-    "truncated last_state time_limit",
+    "truncated last_state cluster weight time_limit",
     "Episode": "id state action reward behavior_prob truncated",
     "MDP": f"{SPACE} outcomes start",
     "Simulator": SPACE,

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mcrs.core.arguments import number, shown
+from mcrs.core.derivation import from_action_values, restricted
 from mcrs.core.labels import as_labels, find, is_blank, locate, plain, rearranged, sample
 from mcrs.core.matching import playable, side_by_side, tabulated
-from mcrs.core.policy_table import Fallback, PolicyTable, choices, uniform_rows
-from mcrs.core.reading import HasTable, read_probabilities, read_table
+from mcrs.core.policy_table import Fallback, PolicyTable, uniform_rows
+from mcrs.core.reading import HasTable, read_probabilities
 from mcrs.core.record import SetOnce
 from mcrs.core.space import HasSpace, Space, not_an_environment
-from mcrs.core.table import allowed_mask, traced
+from mcrs.core.table import traced
 from mcrs.core.types import Axes, Flags, Floats, Ints, LabelsLike, PolicyLike, Seed
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_policy
@@ -212,7 +213,7 @@ class Policy(HasTable, SetOnce, Result):
         own = as_log(log).in_one_state()
         counts = own.pair_counts
         if own.weight is not None:
-            counts = np.bincount(own.pairs, own.weight.repeat(own.lengths), counts.size).reshape(counts.shape)
+            counts = np.bincount(own.pairs, own.step_weights, counts.size).reshape(counts.shape)
         if log.state is not None:
             return Policy(PolicyTable.frequencies(own.space, counts))
         policy = PolicyTable.frequencies(Space(ANY_STATE, own.actions), counts)
@@ -267,7 +268,7 @@ class Policy(HasTable, SetOnce, Result):
             table[np.arange(len(table)), scores.argmax(axis=1)] += 1 - epsilon
             return np.asarray(table)
 
-        return _from_action_values(q, allowed, rows)
+        return Policy(from_action_values(q, allowed, rows))
 
     @staticmethod
     def softmax(q: ArrayLike, temperature: float, *, allowed: ArrayLike | None = None) -> Policy:
@@ -294,7 +295,7 @@ class Policy(HasTable, SetOnce, Result):
                 weights: Floats = np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature)
             return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
-        return _from_action_values(q, allowed, rows)
+        return Policy(from_action_values(q, allowed, rows))
 
     def soften(self, epsilon: float) -> Policy:
         """With probability ε, any allowed action alike in place of this policy's.
@@ -367,21 +368,7 @@ class Policy(HasTable, SetOnce, Result):
         array([[0.5  , 0.333, 0.167]])
         """
         max_ratio = number("max_ratio", max_ratio, 1)
-        first, second = side_by_side(self.table, behavior, "behavior")
-        target, caps = first.probabilities, max_ratio * second.probabilities
-        # Actions reach their caps in order of cap / π. Whichever of them are capped, the κ that fills
-        # the row with the rest is no more than the true one: so that is the largest.
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            order = np.argsort(np.where(target > 0, caps / target, np.inf), axis=1)
-            own_caps, shares = (np.take_along_axis(table, order, axis=1) for table in (caps * (target > 0), target))
-            scales = (1 - (own_caps.cumsum(axis=1) - own_caps)) / shares[:, ::-1].cumsum(axis=1)[:, ::-1]
-            scale = np.where(shares > 0, scales, 0).max(axis=1, keepdims=True)
-            table = np.where(target > 0, np.minimum(scale * target, caps), 0)
-        others = second.probabilities * (target == 0)
-        unfilled = 1 - table.sum(axis=1, keepdims=True)
-        unfilled = np.where(unfilled > 1e-12, unfilled, 0)
-        table += others * unfilled / np.maximum(others.sum(axis=1, keepdims=True), 1e-300)
-        return Policy(first.derived(table, second))
+        return Policy(restricted(*side_by_side(self.table, behavior, "behavior"), max_ratio))
 
     def act(self, observation: object, rng: Seed = None) -> Any:
         """Choose an action in one state.
@@ -401,7 +388,10 @@ class Policy(HasTable, SetOnce, Result):
             The action's label.
         """
         own, observe = self._whole_table, self._table.space.observe
-        state = observe(observation) if observe else 0 if own.is_stateless else find(self.states, plain(observation))
+        if observe:
+            state: int | None = observe(observation)
+        else:
+            state = 0 if own.is_stateless else find(self.states, plain(observation))
         if own.fallback is not None and (state is None or own.fallback.unseen[state] > own.defined[state]):
             row = own.fallback.usual
         elif state is None or not 0 <= state < len(self.states):
@@ -485,33 +475,3 @@ def _differences(policy: PolicyTable, against: PolicyLike | Solved) -> Flags:
         states = np.arange(len(best))
         differs &= ~np.isclose(q[states, taken], q[states, best], 1e-9, 1e-12)
     return differs
-
-
-def _from_action_values(q: ArrayLike, allowed: ArrayLike | None, rows: Callable[[Floats, Flags], Floats]) -> Policy:
-    """Makes a policy with `rows`, from scores that are −∞ for all but the actions in contention."""
-    given = read_table("q", q, 2)
-    table, counts, is_known = given.values, given.counts, np.isfinite(given.values)
-    if table.size == 0 or np.isposinf(table).any():
-        raise ValueError("q must be an (S, A) table with no entry of +inf")
-    states, actions = given.labels or (range(len(table)), range(table.shape[1]))
-    if allowed is None:
-        options = choices(given.space.allowed if given.space and counts is not None else is_known, table.shape)
-    elif not (options := allowed_mask(allowed, states, actions).copy()).any():
-        raise ValueError("allowed permits no action in any state")
-    acts, is_judged = np.any(options, axis=1), np.any(options & is_known, axis=1)
-    # With nothing to go on, any action will do: for a log, its commonest.
-    visits, is_from_log = (is_known if counts is None else counts).sum(axis=0), bool(given.origin.learned_from)
-    blind = np.log(visits + 1e-9) if is_from_log else np.zeros(len(actions))
-    scores = np.where(options, np.where(is_judged[:, None], np.where(is_known, table, -np.inf), blind), -np.inf)
-    if is_from_log and counts is not None:
-        is_best = scores == scores.max(axis=1, keepdims=True)
-        is_rarer = is_best & (counts < np.where(is_best, counts, 0).max(axis=1, keepdims=True)) & is_judged[:, None]
-        scores[is_rarer] = np.nextafter(scores[is_rarer], -np.inf)
-    probabilities, fallback = np.zeros(table.shape), None
-    probabilities[acts] = rows(scores[acts], options[acts])
-    if is_from_log:
-        offered = options.any(axis=0) & ((visits > 0) | ~is_judged.any())
-        fallback = Fallback(~is_judged, rows(np.where(offered, blind, -np.inf)[None], offered[None])[0])
-    space = Space(states, actions, options, given.space.layout if given.space else None)
-    policy = PolicyTable.over(space, probabilities, given.origin, fallback)
-    return Policy(policy._replace(has_bare_actions=not given.labels, is_bare=not given.labels))

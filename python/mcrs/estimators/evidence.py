@@ -29,9 +29,9 @@ class Evidence(Record):
     returns: Floats
     design: Design
     return_range: tuple[float, float] | None
-    weight_bound: float = math.inf
+    weight_bound: float
     """The most that a weight can be when it first passes all those seen."""
-    lost: float = 0.0
+    lost: float
     """The share of the target's episodes that no bound on the weights accounts for."""
 
     @cached_property
@@ -80,14 +80,13 @@ class Evidence(Record):
     def weighted_distances(self, end: float, out: Floats | None = None) -> Floats:
         """Of the returns from one `end` of their range. Dividing by a mean weight over 1 keeps the weighted estimate
         inside an interval, and its ends apart."""
-        terms = (
-            np.subtract(self.returns, end, out=out)
-            if end <= self.bounds[0]
-            else np.subtract(end, self.returns, out=out)
-        )
+        higher, lower = (self.returns, end) if end <= self.bounds[0] else (end, self.returns)
+        terms: Floats = np.subtract(higher, lower, out=out)
         if self.mean_weight[0] > 1:
             terms *= self.design.total(len(terms)) / self.weights.total
-        terms *= self.weights.relative if self.mean_weight[0] > 1 else self.weights.in_range
+            terms *= self.weights.relative
+        else:
+            terms *= self.weights.in_range
         return terms
 
     def plain_interval(
@@ -114,10 +113,8 @@ class Evidence(Record):
     def _least_mean(self, terms: Floats, method: Literal["likelihood", "betting"], level: float) -> float:
         total = self.design.total(len(terms))
         if method == "betting" or self.design is SIMPLE:
-            by_unit, threshold = (
-                self.design.by_unit(terms),
-                (1 - level) / 2 if method == "betting" else normal_quantile(level) ** 2,
-            )
+            by_unit = self.design.by_unit(terms)
+            threshold = (1 - level) / 2 if method == "betting" else normal_quantile(level) ** 2
             return _native.lower_bound(by_unit, len(by_unit) / total, 0.0, method, threshold)
         mean = mean_of(terms, self.design)
         return max(mean.value - mean.margin(-1, mean.value * self.design.typical_weight / total, level), 0.0)
@@ -130,19 +127,18 @@ def weight_differences(first: Evidence, second: Evidence) -> Floats:
 @once
 def evidence(sample: Sample) -> Evidence:
     terms, support, design = unclipped_terms(sample), sample[Support], sample[EpisodeTerms].design
-    seen = Evidence(terms.weights, sample[EpisodeTerms].whole_returns, design, sample.estimand.return_range)
-    check_range(seen.return_range, *seen.seen_range)
-    ratio, is_loose = largest_ratio(sample)
-    if not math.isfinite(ratio):
-        return seen
+    returns, (ratio, is_loose) = sample[EpisodeTerms].whole_returns, largest_ratio(sample)
     bound = max(terms.heaviest, design.typical_weight) * ratio
-    if is_loose and sample.horizon.longest == 1 and len(seen.returns) >= SURELY_SEEN * ratio:
+    if is_loose and sample.horizon.longest == 1 and len(returns) >= SURELY_SEEN * ratio:
         # Each action has been offered often enough to show its ratio.
         bound = min(bound, float(terms.weights.in_range.max()))
-    lost = min(support.unseen / support.episodes, 1) if support.is_estimated else 0.0
-    if support.hides_gaps:
-        lost = max(lost, 1 - seen.mean_weight[0])
-    return seen._replace(weight_bound=bound, lost=lost)
+    has_bound = math.isfinite(ratio)
+    lost = min(support.unseen / support.episodes, 1) if has_bound and support.is_estimated else 0.0
+    seen = Evidence(terms.weights, returns, design, sample.estimand.return_range, bound, lost)
+    if has_bound and support.hides_gaps:
+        seen = seen._replace(lost=max(lost, 1 - seen.mean_weight[0]))
+    check_range(seen.return_range, *seen.seen_range)
+    return seen
 
 
 @once

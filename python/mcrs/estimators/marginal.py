@@ -11,7 +11,7 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.types import Array, Floats, Ints
 from mcrs.estimators.estimator import Estimator
-from mcrs.estimators.point import PointEstimate
+from mcrs.estimators.point import Design, PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.terms import Influence
 from mcrs.logs.log import Log
@@ -68,7 +68,7 @@ def _nodes(log: Log) -> Ints:
 
 
 def _sampling_weights(log: Log) -> Floats:
-    return np.ones(log.n_steps) if log.weight is None else log.weight.repeat(log.lengths)
+    return np.ones(log.n_steps) if (weights := log.step_weights) is None else weights
 
 
 class NodeValues(NamedTuple):
@@ -108,7 +108,7 @@ class NodeInfluence(Influence):
         returns = part.weighted.step_ratios() * (log.reward + sample.estimand.gamma * onward)
         terms, firsts = share(reach, sums.visits)[here] * (returns - values[here]), log.offsets[:-1]
         influence = np.add.reduceat(terms, firsts) + (values[here[firsts]] - estimate) / episodes
-        return cls(influence if log.weight is None else log.weight * influence)
+        return cls(Design(log.weight).weighted(influence))
 
 
 class Marginalised(Estimator):

@@ -18,9 +18,8 @@ from mcrs.core.types import Floats
 from mcrs.estimators.doubly_robust import Folds
 from mcrs.estimators.estimator import Estimator, point_of
 from mcrs.estimators.evidence import basis_of_weights, evidence
-from mcrs.estimators.importance import WIS
-from mcrs.estimators.model_based import MAX_TRAPPED_MASS
-from mcrs.estimators.point import Exposure, PointEstimate, mean_of
+from mcrs.estimators.model_based import trapped_reasons
+from mcrs.estimators.point import Design, Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Pass, Round, Sample, once
 from mcrs.estimators.support import Support
 from mcrs.estimators.terms import EpisodeTerms
@@ -68,7 +67,7 @@ class StepTerms(Pass):
         spec = part.moves.spec(log, models.whole.tallies.moves, folds)
         sums = _native.model_effects(spec, models.by_move.ravel(), ratios, _test(sample).spec)
         first_values = models.values[folds, log.spec.state[log.offsets[:-1]]]
-        terms = sums.pop("effects") + (first_values if log.weight is None else log.weight * first_values)
+        terms = sums.pop("effects") + Design(log.weight).weighted(first_values)
         return cls(terms, **sums)
 
     @classmethod
@@ -164,13 +163,13 @@ class DoubleReinforcement(Estimator):
         else:
             return 1.0
         # A pair that the log lacks counts as if it had been seen once.
-        counts = np.maximum(whole.of_rewards.counts, whole.tallies.starts.sum() / whole.tallies.episodes)
+        counts = np.maximum(whole.of_rewards.counts, whole.tallies.mean_weight)
         first, second = own.target_visits / counts, others / counts
         return float(np.abs(first - second).max() / (np.maximum(first, second).max() or 1))
 
     def basis(self, sample: Sample) -> Basis:
         if _is_rejected(sample):
-            return WIS.basis(sample)
+            return super().basis(sample)
         seen, overlap, common = evidence(sample), _overlap(sample), basis_of_weights(sample)
         value, (least, most) = point_of(sample, DRL).value, seen.seen_range
         unsupported = min(sample[Support].unsupported_share, overlap.lost)
@@ -202,9 +201,8 @@ class DoubleReinforcement(Estimator):
                 f"the Markov test rejects the assumption (p = {p_value:.1g}): what follows a state and action depends "
                 f"on {summary} too. The default interval is then the one that assumes nothing"
             ]
-        reasons, exposure, error = [], self.exposure(sample), point_of(sample, DRL).standard_error
-        if (trapped := _models(sample).trapped_mass) >= MAX_TRAPPED_MASS:
-            reasons.append(f"in the fitted model, {trapped:.1%} of episodes never end")
+        reasons = trapped_reasons(_models(sample).trapped_mass)
+        exposure, error = self.exposure(sample), point_of(sample, DRL).standard_error
         if MAX_STEP_PULL * error < (pull := exposure.weight * max(exposure.below, exposure.above)) < math.inf:
             reasons.append(
                 f"the target relies on rare pairs: one step could move the value by {pull / error:.1f} standard errors"
@@ -213,9 +211,8 @@ class DoubleReinforcement(Estimator):
 
     def remarks(self, sample: Sample, point: PointEstimate) -> list[str]:
         overlap, exposure = _overlap(sample), self.exposure(sample)
-        reach = min(sum(overlap.missing_pairs.values()), overlap.lost + overlap.heaviest) * (
-            exposure.below + exposure.above
-        )
+        missing = min(sum(overlap.missing_pairs.values()), overlap.lost + overlap.heaviest)
+        reach = missing * (exposure.below + exposure.above)
         if _is_rejected(sample) or not reach > MAX_GAP_PULL * point.standard_error:
             return []
         return [f"The interval is wider because {_gap(overlap)}. diagnostics.missing_pairs has more."]

@@ -11,7 +11,7 @@ from mcrs import _native
 from mcrs.engine.records import Ratios
 from mcrs.estimators.doubly_robust import WDR, Folds, ResidualInfluence, partly_weighted
 from mcrs.estimators.estimator import Estimator, point_of
-from mcrs.estimators.point import PointEstimate
+from mcrs.estimators.point import Design, PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.support import value_model_reasons
 from mcrs.estimators.terms import EpisodeTerms, Influence
@@ -30,6 +30,10 @@ def whole_model(sample: Sample) -> TabularModel:
     return fitted_within(*sample.horizon.of_model(sample.estimand), fit)
 
 
+def trapped_reasons(mass: float) -> list[str]:
+    return [f"in the fitted model, {mass:.1%} of episodes never end"] if mass >= MAX_TRAPPED_MASS else []
+
+
 class ModelInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
@@ -37,7 +41,7 @@ class ModelInfluence(Influence):
         spec = part.moves.spec(log, model.tallies.moves)
         effects = _native.model_effects(spec, model.effects.ravel(), Ratios(1.0), None)
         first = (model.values[log.spec.state[log.offsets[:-1]]] - model.value) / model.tallies.starts.sum()
-        return cls(effects["effects"] + (first if log.weight is None else log.weight * first))
+        return cls(effects["effects"] + Design(log.weight).weighted(first))
 
 
 class ModelBased(Estimator):
@@ -58,8 +62,7 @@ class ModelBased(Estimator):
             reasons.append(
                 f"in the fitted model, {model.unseen_mass:.1%} of episodes meet a pair that the log never shows"
             )
-        if model.trapped_mass >= MAX_TRAPPED_MASS:
-            reasons.append(f"in the fitted model, {model.trapped_mass:.1%} of episodes never end")
+        reasons += trapped_reasons(model.trapped_mass)
         # Their errors are mostly the same ones, so a smaller gap may be beyond chance too, and enough to matter.
         paired = max(3 * point.minus(wdr).standard_error, point.standard_error / 2)
         if math.isnan(wdr.value):

@@ -142,11 +142,9 @@ class Quantity(Record):
                 if self.estimator_of(self.sample).explains_returns or not influence:
                     pull = min(pull, abs(influence))
                 pulls[influence > 0] = max(pulls[influence > 0], pull / point.standard_error)
-        step = -1 if is_mirrored else 1
-        (below, above), (room_below, room_above) = (
-            (common.below, common.above)[::step],
-            (common.room_below, common.room_above)[::step],
-        )
+        below, above, room_below, room_above = common.below, common.above, common.room_below, common.room_above
+        if is_mirrored:
+            below, above, room_below, room_above = above, below, room_above, room_below
         return common._replace(
             value=point.value,
             standard_error=point.standard_error,

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcrs.core.table import Table
 from mcrs.estimators.evidence import basis_of_weights, evidence
-from mcrs.estimators.intervals import Uncertainty
+from mcrs.estimators.intervals import Likelihood, Uncertainty
 from mcrs.estimators.likelihood import likelihood_interval, weighted_interval
 from mcrs.estimators.point import PointEstimate
 from mcrs.estimators.quantity import Quantity
@@ -34,7 +34,7 @@ def estimate(quantity: Quantity, subject: str, uncertainty: Uncertainty, own_lev
         remarks += estimator.remarks(sample, point)
         assumed += assumptions(sample) + estimator.assumptions
     if method is not None and interval is not None:
-        low, high = interval if uncertainty.is_automatic else likelihood_interval(quantity, level)
+        low, high = interval if isinstance(method, Likelihood) else likelihood_interval(quantity, level)
         if not low <= point.value <= high and not math.isnan(point.value):
             outside = f"the estimate lies outside the interval that the weights support, {low:.4g} to {high:.4g}"
             found = found.adding(outside, undermine_interval=not is_robust)

@@ -112,8 +112,12 @@ def compare(
         for name, policy in policies.items()
     }
     parts = keywords.source(source)
-    if estimators is None:
-        estimators = ["drl", "wis"] if flag("markov", markov) else _default_estimators(parts, queries)
+    if estimators is None and flag("markov", markov):
+        estimators = ["drl", "wis"]
+    elif estimators is None:
+        if not isinstance(parts, Sampler):
+            parts, queries = read_policies(parts, queries)  # which shows those that are columns
+        estimators = _default_estimators(parts, queries)
     request = Request(
         parts,
         queries,
@@ -133,8 +137,6 @@ def compare(
 
 def _default_estimators(source: Sampler | Parts, queries: Mapping[Hashable, Query]) -> list[str]:
     """Those that need a table of the policy, or states, are left out if there are none."""
-    if not isinstance(source, Sampler):
-        queries = read_policies(source, queries)[1]
     if not any(isinstance(it.policy, str) for it in queries.values()):
         return ["wis", "wdr"] if isinstance(source, Log) and source.state is None else ["wis", "wdr", "model"]
     return ["wis", "wdr"] if all(it.q is not None for it in queries.values()) else ["wis"]

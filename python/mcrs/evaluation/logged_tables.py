@@ -96,7 +96,7 @@ def _tabulate(part: Part, request: Request, cells: Cells, run: Run) -> TableSums
     is_plain = request.query.policy is None and ratios.staying is None and log.weight is None and log.clusters is None
     spec = prediction_spec(request, cells, log.space, None if is_plain else ratios, model, None)
     if log.weight is not None:
-        spec = spec._replace(sampling_weights=log.weight.repeat(log.lengths))
+        spec = spec._replace(sampling_weights=log.step_weights)
     sums = _summed(empty_sums(request, spec, log, target), spec, log, run)
     run.offset += len(log)
     if ratios.staying is not None:

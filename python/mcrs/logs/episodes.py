@@ -231,11 +231,7 @@ class Episodes(LogColumns, Result, kw_only=True):
     @cached_property
     def next_state(self) -> Codes | None:
         """The index of each row's next state, −1 where unknown; `None` if the log has no states."""
-        if self.state is None:
-            return None
-        following = np.roll(self.state, -1)
-        following[self.offsets[1:] - 1] = self.last_state
-        return frozen(following)
+        return None if self.state is None else frozen(self.log.next_states(self.last_state))
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...

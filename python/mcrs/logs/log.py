@@ -136,6 +136,17 @@ class Log(LogColumns):
         columns = self.offsets, state, action, self.reward, self.truncated, self.last_state
         return LogSpec(*columns, len(self.actions), self.weight)
 
+    @property
+    def step_weights(self) -> Floats | None:
+        """Each row's sampling weight, if the episodes have any."""
+        return None if self.weight is None else self.weight.repeat(self.lengths)
+
+    def next_states(self, last_states: Codes) -> Codes:
+        """Of each row, given those of the episodes' last rows."""
+        following = np.roll(self.spec.state, -1)
+        following[self.offsets[1:] - 1] = last_states
+        return following
+
     def column(self, role: str, name: object) -> Floats:
         if not isinstance(name, str):
             raise TypeError(f"{role} must be the name of an extra column, not {shown(name)}")

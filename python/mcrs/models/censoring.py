@@ -13,10 +13,11 @@ import numpy as np
 from mcrs.core.arguments import first_true
 from mcrs.core.record import Record
 from mcrs.core.table import Table
-from mcrs.core.types import Flags, Floats, Ints
+from mcrs.core.types import Codes, Flags, Floats, Ints
 from mcrs.logs.horizon import Estimand, Horizon
 from mcrs.logs.log import Log
 from mcrs.models.support import CONTRADICTION
+from mcrs.models.tabular import share
 
 BY_STATE = "state"
 LEAST_STAYING = 1e-9
@@ -96,7 +97,7 @@ class Censoring(Record):
                 "censoring='state' needs the log's states, and it has none: name their column with "
                 "from_frame(state=...), or pass censoring= a column of probabilities"
             )
-        weights = 1.0 * risks.at_risk if log.weight is None else risks.at_risk * log.weight.repeat(log.lengths)
+        weights = risks.at_risk * (1.0 if (by_row := log.step_weights) is None else by_row)
         sums, size, cut_rows = [], len(log.states) + 1, risks.cut_rows
         for states in (log.spec.state, _next_states(log) % size):
             sums += [np.bincount(states, weights, size), np.bincount(states[cut_rows], weights[cut_rows], size)]
@@ -114,7 +115,7 @@ class Censoring(Record):
         *sums, steps = counts.values.T
         mean_weight = sums[0].sum() / max(steps.sum(), 1) or 1
         at_risk, cuts = np.array(sums[0::2]) / mean_weight, np.array(sums[1::2]) / mean_weight
-        hazards = (cuts / np.where(at_risk > 0, at_risk, 1)).clip(0, 1)
+        hazards = share(cuts, at_risk).clip(0, 1)
         likelihoods = (xlogy(cuts, hazards) + xlogy((at_risk - cuts) * (hazards < 1), 1 - hazards)).sum(axis=1)
         scores = likelihoods - np.count_nonzero(at_risk, axis=1) / 2  # less what each parameter gains by chance
         is_next = bool(scores[1] > scores[0])
@@ -152,8 +153,6 @@ class Censoring(Record):
         return ratios
 
 
-def _next_states(log: Log) -> Ints:
-    """With −1 where it is unknown."""
-    following = np.roll(log.spec.state, -1).astype(np.int64)
-    following[log.offsets[1:] - 1] = np.where(log.truncated, log.last_state, -1)
-    return following
+def _next_states(log: Log) -> Codes:
+    """With −1 where it is unknown, and after an ending."""
+    return log.next_states(np.where(log.truncated, log.last_state, -1))

@@ -44,7 +44,7 @@ class MarkovTest(Record):
     @staticmethod
     def of(models: FoldModels) -> "MarkovTest":
         whole, moves, values = models.whole, models.whole.tallies.moves, models.values.mean(axis=0)
-        counts, mean_weight = whole.of_rewards.counts, float(whole.tallies.starts.sum()) / whole.tallies.episodes
+        counts, mean_weight = whole.of_rewards.counts, whole.tallies.mean_weight
         weights = share(models.target_visits, counts).ravel()
         is_tested = (weights > 0) & (counts.ravel() >= FEWEST_VISITS * mean_weight)
         groups = (np.cumsum(is_tested) * is_tested).astype(np.uint32)

@@ -56,7 +56,7 @@ class FoldModels(Record):
         whole = TabularModel(tallies.pooled(), target, gamma, None)
         total = float(tallies.starts.sum())
         ratios = _ratios(whole, target, logged)
-        fit = partial(TabularModel, smoothing=SMOOTHING * total / tallies.episodes, solver=solver, ratios=ratios)
+        fit = partial(TabularModel, smoothing=SMOOTHING * tallies.mean_weight, solver=solver, ratios=ratios)
 
         by_move, values = np.empty((n_folds, len(moves.keys), 2)), np.empty(tallies.starts.shape)
         occupancy, next_values, trapped_mass, unknown_mass = (

@@ -123,6 +123,11 @@ class Tallies(Record):
         starts, episodes = np.sum([it.starts for it in tallies], axis=0), sum(it.episodes for it in tallies)
         return Tallies(Moves(keys, tallies[0].moves.shape), counts, rewards, starts, episodes)
 
+    @property
+    def mean_weight(self) -> float:
+        """Of an episode. Leaving out a fold spoils it, as `episodes` counts them all."""
+        return float(self.starts.sum()) / self.episodes
+
     def pooled(self, without: int | None = None) -> Tallies:
         """Over all the folds, or all but one."""
         kept = [fold for fold in range(len(self.counts)) if fold != without]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from mcrs.core import reduction
 from mcrs.core.types import Floats
+from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.point import mean_of
 from mcrs.estimators.registry import ESTIMATORS
@@ -49,7 +50,7 @@ class FirstRewards(ByEpisode):
 
     @classmethod
     def map(cls, part, sample):
-        return cls((part.weighted.step_ratios() * part.log.reward)[part.log.offsets[:-1]])
+        return cls(NO_BULK, (part.weighted.step_ratios() * part.log.reward)[part.log.offsets[:-1]])
 
 
 class FirstReward(Estimator):

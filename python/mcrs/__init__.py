@@ -8,7 +8,7 @@ import importlib
 _SUBMODULES = "control", "envs", "exact"
 _NAMES = {
     "_native": ["__version__"],
-    "logs.episodes": ["Episodes"],
+    "logs.episodes": ["Episodes", "Scan"],
     "environments.gymnasium": ["from_gymnasium"],
     "environments.mdp": ["MDP"],
     "environments.rollout": ["rollout"],

@@ -17,6 +17,7 @@ from mcrs.evaluation.study import study as study
 from mcrs.evaluation.value import policy_value as policy_value
 from mcrs.evaluation.value import return_distribution as return_distribution
 from mcrs.logs.episodes import Episodes as Episodes
+from mcrs.logs.episodes import Scan as Scan
 from mcrs.policy import Policy as Policy
 from mcrs.results.comparison import Comparison as Comparison
 from mcrs.results.distribution import Distribution as Distribution

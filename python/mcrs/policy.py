@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,7 +13,7 @@ from mcrs.core.derivation import from_action_values, restricted
 from mcrs.core.labels import as_labels, find, is_blank, locate, plain, rearranged, sample
 from mcrs.core.matching import playable, side_by_side, tabulated
 from mcrs.core.origin import Origin
-from mcrs.core.policy_table import Fallback, PolicyTable, uniform_rows
+from mcrs.core.policy_table import ANY_STATE, Fallback, PolicyTable, uniform_rows
 from mcrs.core.reading import HasTable, not_a_table, read_policy, read_probabilities
 from mcrs.core.record import SetOnce
 from mcrs.core.space import HasSpace, Space, not_an_environment
@@ -22,12 +22,12 @@ from mcrs.core.types import Axes, Flags, Floats, Ints, LabelsLike, PolicyLike, S
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_policy
 from mcrs.engine.run import generator
-from mcrs.logs.episodes import Episodes, as_log
+from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.frames import read_policy_rows
+from mcrs.logs.frequencies import frequencies
 from mcrs.logs.matching import policy_on
+from mcrs.logs.partitions import Partitions, as_parts
 from mcrs.logs.row_policies import ActionColumn, Mixture, Pool, Predictions, ProbabilityColumns, RowRule, Uniform
-
-ANY_STATE = as_labels("states", ["any"])
 
 
 @runtime_checkable
@@ -111,12 +111,12 @@ class Policy(HasTable, SetOnce, Result):
         return traced(table.values, table.origin, table.labels)
 
     @staticmethod
-    def uniform(env: HasSpace | Episodes) -> Policy:
+    def uniform(env: HasSpace | Episodes | Scan) -> Policy:
         """The policy that takes every allowed action alike.
 
         Parameters
         ----------
-        env : MDP, Simulator or Episodes
+        env : MDP, Simulator, Episodes or Scan
             Whose states and actions to use.
 
         Returns
@@ -151,12 +151,12 @@ class Policy(HasTable, SetOnce, Result):
         return Policy(policy._replace(uniform_share=np.zeros(1), is_stateless=True))
 
     @staticmethod
-    def from_function(env: HasSpace | Episodes, f: Callable[[Any], object]) -> Policy:
+    def from_function(env: HasSpace | Episodes | Scan, f: Callable[[Any], object]) -> Policy:
         """Tabulate a function of the state.
 
         Parameters
         ----------
-        env : MDP, Simulator or Episodes
+        env : MDP, Simulator, Episodes or Scan
             Whose states and actions to use.
         f : callable
             Takes a state's label. It gives an action's label, a sequence of probabilities, or a dict of
@@ -169,9 +169,9 @@ class Policy(HasTable, SetOnce, Result):
         if not callable(f):
             raise TypeError(f"f must be a function of the state, not {shown(f)}")
         space = _space_of(env)
-        if not isinstance(env, Episodes):
+        if not isinstance(env, Episodes | Scan):
             return Policy(playable(f, space))
-        return Policy(policy_on(env.log, f) if space.is_ordered else tabulated(f, space))
+        return Policy(policy_on(env.log, f) if isinstance(env, Episodes) and space.is_ordered else tabulated(f, space))
 
     @staticmethod
     def from_frame(
@@ -284,7 +284,7 @@ class Policy(HasTable, SetOnce, Result):
         return RowPolicy(Pool({plain(name): _read(it, f"logger {name!r}") for name, it in loggers.items()}, by))
 
     @staticmethod
-    def estimate(log: Episodes) -> Policy:
+    def estimate(log: Episodes | Scan | Iterable[Episodes]) -> Policy:
         """The frequency of each action in each state of a log.
 
         As a behaviour policy, this assumes that the state holds all that the actions depended on, which no data can
@@ -292,21 +292,14 @@ class Policy(HasTable, SetOnce, Result):
 
         Parameters
         ----------
-        log : Episodes
+        log : Episodes, Scan or iterable of Episodes
             A log with actions. If it has no states, all its steps count as one. Sampling weights are heeded.
 
         Returns
         -------
         Policy
         """
-        own = as_log(log).in_one_state()
-        counts = own.pair_counts
-        if own.weight is not None:
-            counts = np.bincount(own.pairs, own.step_weights, counts.size).reshape(counts.shape)
-        if log.state is not None:
-            return Policy(PolicyTable.frequencies(own.space, counts))
-        policy = PolicyTable.frequencies(Space(ANY_STATE, own.actions), counts)
-        return Policy(policy._replace(fallback=None, is_stateless=True))
+        return Policy(frequencies(as_parts(log)))
 
     @staticmethod
     def greedy(q: ArrayLike, *, allowed: ArrayLike | None = None) -> Policy:
@@ -579,6 +572,8 @@ def choice_columns(policy: Policy, states: Ints, q: Floats, name: str) -> dict[s
 def _space_of(source: object) -> Space:
     if isinstance(source, Episodes):
         return source.log.tabular().space
+    if isinstance(source, Scan):
+        return Partitions(as_parts(source)).unify([]).space
     if not isinstance(source, HasSpace):
         raise not_an_environment(source)
     return source.space

@@ -4,7 +4,7 @@ use numpy::IntoPyArray;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::arrays::{In, Out, check_len, columns, split};
+use super::arrays::{In, Out, check_len, columns};
 use super::columns::{Ratios, ValueModel, input_columns};
 use super::host::Host;
 use super::names::choose;
@@ -53,9 +53,11 @@ struct Records<'py> {
 
 #[pymethods]
 impl StepTotals {
-    /// For unpickling.
+    /// Of no episodes, unless it is being unpickled.
     #[new]
-    fn new(encoded: &[u8]) -> PyResult<Self> {
+    #[pyo3(signature = (encoded=None))]
+    fn new(encoded: Option<&[u8]>) -> PyResult<Self> {
+        let Some(encoded) = encoded else { return Ok(Self(Default::default())) };
         postcard::from_bytes(encoded).map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
@@ -106,44 +108,45 @@ impl StepTotals {
     }
 }
 
+/// `None` for a column that the pass has left empty.
+type Column<'py> = Option<Out<'py, f64>>;
+
+fn column(py: Python<'_>, numbers: Vec<f64>) -> Column<'_> {
+    (!numbers.is_empty()).then(|| numbers.into_pyarray(py))
+}
+
 #[derive(IntoPyObject)]
 pub struct EpisodeTerms<'py> {
-    mantissas: Out<'py, f64>,
-    scales: Out<'py, f64>,
-    returns: Out<'py, f64>,
-    per_decision: Out<'py, f64>,
-    /// These three are `None` without a value model.
-    first_values: Option<Out<'py, f64>>,
-    corrections: Option<Out<'py, f64>>,
-    residuals: Option<Out<'py, f64>>,
+    mantissas: Column<'py>,
+    scales: Column<'py>,
+    returns: Column<'py>,
+    per_decision: Column<'py>,
+    first_values: Column<'py>,
+    corrections: Column<'py>,
+    residuals: Column<'py>,
     totals: StepTotals,
 }
 
 #[pyfunction]
-pub fn episode_terms<'py>(py: Python<'py>, part: PassSpec) -> PyResult<EpisodeTerms<'py>> {
+pub fn episode_terms<'py>(py: Python<'py>, part: PassSpec, per_decision: bool) -> PyResult<EpisodeTerms<'py>> {
     let mut totals = StepTotals(Default::default());
-    let terms = part.run(py, |pass, poller| pass.terms(&mut totals.0, poller))?;
-    let ([mantissas, scales, returns, per_decision], [first_values, corrections, residuals]) =
-        if part.value_model.is_some() {
-            let [common @ .., first_values, corrections, residuals] = split::<7>(py, terms)?;
-            (common, [Some(first_values), Some(corrections), Some(residuals)])
-        } else {
-            (split(py, terms)?, [None, None, None])
-        };
+    let [mantissas, scales, returns, per_decision, first_values, corrections, residuals] =
+        part.run(py, |pass, poller| pass.terms(&mut totals.0, per_decision, poller))?.map(|it| column(py, it));
     Ok(EpisodeTerms { mantissas, scales, returns, per_decision, first_values, corrections, residuals, totals })
 }
 
 #[derive(IntoPyObject)]
 pub struct DiscountAwareTerms<'py> {
-    mantissas: Out<'py, f64>,
-    scales: Out<'py, f64>,
-    values: Out<'py, f64>,
+    mantissas: Column<'py>,
+    scales: Column<'py>,
+    returns: Column<'py>,
 }
 
 #[pyfunction]
 pub fn discount_aware<'py>(py: Python<'py>, part: PassSpec) -> PyResult<DiscountAwareTerms<'py>> {
-    let [mantissas, scales, values] = split(py, part.run(py, |pass, poller| pass.discount_aware(poller))?)?;
-    Ok(DiscountAwareTerms { mantissas, scales, values })
+    let [mantissas, scales, returns] =
+        part.run(py, |pass, poller| pass.discount_aware(poller))?.map(|it| column(py, it));
+    Ok(DiscountAwareTerms { mantissas, scales, returns })
 }
 
 #[pyfunction]

@@ -1,12 +1,19 @@
 //! Intervals, resampling and standard errors.
 
+use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
-use super::arrays::{In, InOut};
+use super::arrays::{In, InOut, Out};
 use super::host::Host;
 use super::names::choose;
-use crate::interval::{self, LowerBound};
+use crate::interval::{self, LowerBound, Numbers};
 use crate::run::Poller;
+
+#[derive(FromPyObject)]
+pub struct Bulk<'py> {
+    counts: In<'py, f64>,
+    shares: In<'py, f64>,
+}
 
 /// On the mean of `shift` + `scale` × `numbers`. `threshold` is the quantile of χ²₁ for "likelihood", and the chance
 /// of error for "betting".
@@ -14,6 +21,7 @@ use crate::run::Poller;
 pub fn lower_bound(
     py: Python,
     numbers: In<f64>,
+    bulk: Bulk,
     scale: f64,
     shift: f64,
     method: &str,
@@ -22,7 +30,7 @@ pub fn lower_bound(
     let (likelihood, betting) =
         (LowerBound::Likelihood { chi_squared: threshold }, LowerBound::Betting { error: threshold });
     let bound = choose("method", method, &[("likelihood", likelihood), ("betting", betting)])?;
-    let numbers = numbers.as_slice()?;
+    let numbers = Numbers { all: numbers.as_slice()?, counts: bulk.counts.as_slice()? };
     Ok(py.detach(|| bound.lower(numbers, scale, shift)))
 }
 
@@ -65,8 +73,63 @@ pub struct Spread {
 }
 
 #[pyfunction]
-pub fn spread(deviations: In<f64>, unit: f64, value: f64, listed: usize) -> PyResult<Spread> {
+pub fn spread(deviations: In<f64>, bulk: Bulk, unit: f64, value: f64, listed: usize) -> PyResult<Spread> {
+    let numbers = Numbers { all: deviations.as_slice()?, counts: bulk.counts.as_slice()? };
     let interval::Spread { standard_error, support, least, most, influential } =
-        interval::spread(deviations.as_slice()?, unit, value, listed);
+        interval::spread(numbers, bulk.shares.as_slice()?, unit, value, listed);
     Ok(Spread { standard_error, support, least, most, influential })
+}
+
+#[derive(FromPyObject)]
+struct Term<'py> {
+    values: In<'py, f64>,
+    weights: Option<In<'py, f64>>,
+    shift: f64,
+}
+
+#[derive(FromPyObject)]
+struct Ranking<'py> {
+    values: In<'py, f64>,
+    sign: f64,
+    count: usize,
+}
+
+#[derive(FromPyObject)]
+pub struct Division<'py> {
+    episodes: usize,
+    terms: Vec<Term<'py>>,
+    centre: In<'py, f64>,
+    whitening: In<'py, f64>,
+    leverage: f64,
+    rankings: Vec<Ranking<'py>>,
+    leaders: usize,
+}
+
+#[derive(IntoPyObject)]
+pub struct Divided<'py> {
+    outliers: Out<'py, i64>,
+    leaders: Out<'py, i64>,
+    sums: Out<'py, f64>,
+    products: Out<'py, f64>,
+}
+
+#[pyfunction]
+pub fn divide<'py>(py: Python<'py>, division: Division, threads: usize) -> PyResult<Divided<'py>> {
+    let (mut terms, mut rankings) = (Vec::new(), Vec::new());
+    for Term { values, weights, shift } in &division.terms {
+        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        terms.push(interval::Term { values: values.as_slice()?, weights, shift: *shift });
+    }
+    for Ranking { values, sign, count } in &division.rankings {
+        rankings.push(interval::Ranking { values: values.as_slice()?, sign: *sign, count: *count });
+    }
+    let (centre, whitening) = (division.centre.as_slice()?, division.whitening.as_slice()?);
+    let (Division { episodes, leverage, leaders, .. }, terms, rankings) = (&division, &terms, &rankings);
+    let (episodes, leverage, leaders) = (*episodes, *leverage, *leaders);
+    let division = interval::Division { episodes, terms, centre, whitening, leverage, rankings, leaders };
+    let interval::Divided { outliers, leaders, sums, products } =
+        py.detach(|| division.divide(threads, &mut Poller::new(&Host::default())))?;
+    let ([outliers, leaders], [sums, products]) =
+        ([outliers, leaders].map(|it| it.into_pyarray(py)), [sums, products].map(|it| it.into_pyarray(py)));
+    Ok(Divided { outliers, leaders, sums, products })
 }

@@ -35,7 +35,7 @@ mod native {
         },
         fitted::{fill_values, model_effects, moves, tally},
         host::{Counts, Fault, cores},
-        interval::{lower_bound, resample, spread},
+        interval::{divide, lower_bound, resample, spread},
         model::{Model, Policy, Start},
         moments::{diagnose, merge_moments, summarise, variance_support},
         predict::{moments_kind, predict},

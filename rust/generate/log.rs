@@ -50,6 +50,10 @@ impl Log<'_> {
         std::iter::from_fn(move || {
             let first = episodes.start;
             let ends = self.offsets.get(first + 1..=episodes.end.min(first + steps)).filter(|ends| !ends.is_empty())?;
+            if self.reward.len() == self.len() {
+                episodes.start += ends.len();
+                return Some(first..episodes.start);
+            }
             // Galloping first keeps the search near where it starts, in memory that is about to be read anyway.
             let fits = |&end: &i64| end - self.offsets[first] <= steps as i64;
             let reach = (4..).map(|bits| 1 << bits).find(|&reach| !ends.get(reach).is_some_and(fits))?;

@@ -14,49 +14,62 @@ use crate::memory;
 use crate::model::Next;
 use crate::run::Poller;
 
-/// Columns with one number for each episode, end to end in one allocation.
-struct Columns {
-    numbers: Vec<f64>,
-    episodes: usize,
-    filled: usize,
+/// Columns with one number for each episode. A column is empty if it is not wanted, or if it would be all zeros.
+type Columns<const N: usize> = [Vec<f64>; N];
+const MANTISSAS: usize = 0;
+const SCALES: usize = 1;
+
+/// Adds an episode's `weight`, and the `others` of its numbers that are `wanted`.
+#[inline(always)]
+fn push<const N: usize>(columns: &mut [Vec<f64>], weight: Wide, others: [f64; N], wanted: [bool; N]) {
+    if weight.scale != 0.0 {
+        let before = columns[MANTISSAS].len();
+        columns[SCALES].resize(before, 0.0);
+        columns[SCALES].push(weight.scale);
+    }
+    columns[MANTISSAS].push(weight.mantissa);
+    for ((column, number), is_wanted) in columns[SCALES + 1..].iter_mut().zip(others).zip(wanted) {
+        if is_wanted {
+            column.push(number);
+        }
+    }
 }
 
-impl Columns {
-    fn new(columns: usize, episodes: usize) -> Result<Self> {
-        Ok(Self { numbers: memory::zeros(columns * episodes)?, episodes, filled: 0 })
+/// Adds a chunk's columns to those of a log of so many `episodes`.
+fn extend<const N: usize>(all: &mut Columns<N>, more: Columns<N>, episodes: usize) -> Result<()> {
+    let (before, added) = (all[MANTISSAS].len(), more[MANTISSAS].len());
+    for (column, more) in all.iter_mut().zip(more).filter(|(column, more)| column.len() + more.len() > 0) {
+        memory::reserve(column, episodes - column.len())?;
+        column.resize(before, 0.0);
+        column.extend(more);
+        column.resize(before + added, 0.0);
     }
-
-    /// Takes a chunk's records, of which any numbers beyond the columns are dropped.
-    fn extend<const N: usize>(&mut self, records: &[[f64; N]]) -> Result<()> {
-        for (field, column) in (0..N).zip(self.numbers.chunks_mut(self.episodes)) {
-            column[self.filled..].iter_mut().zip(records).for_each(|(number, record)| *number = record[field]);
-        }
-        self.filled += records.len();
-        Ok(())
-    }
+    Ok(())
 }
 
 impl LogPass<'_> {
-    /// The first pass, which also adds to `totals`. Gives the mantissa and scale of the whole weight, the
-    /// return and Σ_t W_t γᵗ R_{t+1}; and with a value model, v(S₀) and the sum of the residuals, with W_t and without.
-    pub fn terms(&self, totals: &mut StepTotals, poller: &mut Poller) -> Result<Vec<f64>> {
-        let mut all = Columns::new(if self.input_columns.value_model.is_some() { 7 } else { 4 }, self.log.len())?;
-        self.pass(poller, &TermsVisitor, |mut part| {
+    /// The first pass, which also adds to `totals`. Gives the mantissa and scale of the whole weight; the return,
+    /// unless every episode has one step; Σ_t W_t γᵗ R_{t+1}, if that is asked for; and with a value model, v(S₀) and
+    /// the sum of the residuals, with W_t and without.
+    pub fn terms(&self, totals: &mut StepTotals, per_decision: bool, poller: &mut Poller) -> Result<Columns<7>> {
+        let (mut all, has_model) = (Columns::default(), self.input_columns.value_model.is_some());
+        let wanted = [self.log.reward.len() > self.log.len(), per_decision, has_model, has_model, has_model];
+        self.pass(poller, &TermsVisitor { wanted }, |mut part| {
             for (t, running) in part.totals.running.iter_mut().enumerate() {
                 running.merge(Sums::new(part.unscaled[t / WIDTH].0.map(|sums| sums[t % WIDTH]), 0.0));
             }
             part.totals.heaviest = part.heaviest.into_iter().fold(0.0, f64::max);
             totals.merge(&part.totals);
-            all.extend(&part.terms)
+            extend(&mut all, part.terms, self.log.len())
         })?;
-        Ok(all.numbers)
+        Ok(all)
     }
 
     /// The mantissa and scale of the weight D₀, and the value N₀ / D₀, of the discounting-aware recursion.
-    pub fn discount_aware(&self, poller: &mut Poller) -> Result<Vec<f64>> {
-        let mut all = Columns::new(3, self.log.len())?;
-        self.pass(poller, &DiscountAwareVisitor, |terms| all.extend(&terms))?;
-        Ok(all.numbers)
+    pub fn discount_aware(&self, poller: &mut Poller) -> Result<Columns<3>> {
+        let mut all = Columns::default();
+        self.pass(poller, &DiscountAwareVisitor, |terms| extend(&mut all, terms, self.log.len()))?;
+        Ok(all)
     }
 
     /// The second pass: each episode's influence on Σ_{t < horizon} ΣW_t x_t / ΣW_t, by the delta method.
@@ -106,11 +119,13 @@ fn total<S: Simd>(numbers: f64x8<S>) -> f64 {
     two[0] + two[1]
 }
 
-struct TermsVisitor;
+struct TermsVisitor {
+    wanted: [bool; 5],
+}
 
 #[derive(Default)]
 struct TermsPart {
-    terms: Vec<[f64; 7]>,
+    terms: Columns<7>,
     totals: StepTotals,
     /// The running [`Sums`] of weights that need no scale, in a form that adds as vectors.
     unscaled: Vec<Unscaled>,
@@ -157,9 +172,14 @@ impl Visitor for TermsVisitor {
             },
         );
         most.store_slice(heaviest);
-        let Wide { mantissa, scale } = episode.last_weight();
+        let weight @ Wide { mantissa, scale } = episode.last_weight();
         totals.ended[len - 1].merge(Sums::new([mantissa, mantissa * mantissa, 0.0, 0.0], scale));
-        terms.push([mantissa, scale, total(own[0]), total(own[1]), episode.first_value, total(own[2]), total(own[3])]);
+        push(
+            terms,
+            weight,
+            [total(own[0]), total(own[1]), episode.first_value, total(own[2]), total(own[3])],
+            self.wanted,
+        );
     }
 
     #[inline(always)]
@@ -176,10 +196,16 @@ impl Visitor for TermsVisitor {
         part.reach(1);
         part.totals.running[0].merge(Sums::new(sums, 0.0));
         part.totals.ended[0].merge(Sums::new([sums[0], sums[1], 0.0, 0.0], 0.0));
-        part.terms.extend((0..len).map(|i| {
-            let (weight, value) = (mantissas[i], values.get(i).copied().unwrap_or(0.0));
-            [weight, 0.0, rewards[i], weight * rewards[i], value, weight * residuals[i], residuals[i]]
-        }));
+        let (mantissas, [weights, _, others @ ..]) = (&mantissas[..len], &mut part.terms);
+        weights.extend(mantissas);
+        let columns = [(rewards, false), (rewards, true), (values, false), (residuals, true), (residuals, false)];
+        for ((column, (numbers, is_weighted)), is_wanted) in others.iter_mut().zip(columns).zip(self.wanted) {
+            if is_wanted && is_weighted {
+                column.extend(mantissas.iter().zip(numbers).map(|(weight, number)| weight * number));
+            } else if is_wanted {
+                column.extend(&numbers[..len]);
+            }
+        }
         true
     }
 }
@@ -197,7 +223,7 @@ fn add_scaled(running: &mut [Sums], sums: [[f64; WIDTH]; 4], scale: f64) -> [[f6
 struct DiscountAwareVisitor;
 
 impl Visitor for DiscountAwareVisitor {
-    type Part = Vec<[f64; 3]>;
+    type Part = Columns<3>;
 
     #[inline(always)]
     fn visit<S: Simd>(&self, terms: &mut Self::Part, Episode { len, gamma, ratios, rewards, .. }: Episode<S>) {
@@ -207,7 +233,7 @@ impl Visitor for DiscountAwareVisitor {
             recursion.back(step(t), t, inputs);
         }
         let visit = recursion.back(step(0), 0, inputs);
-        terms.push([visit.weight.mantissa, visit.weight.scale, visit.value]);
+        push(terms, visit.weight, [visit.value], [true]);
     }
 }
 
@@ -316,16 +342,8 @@ mod tests {
     use super::*;
     use crate::generate::Log;
     use crate::importance::{Column, InputColumns, Ratios};
-    use crate::run::Host;
+    use crate::run::Idle;
     use crate::simd::same_at_every_level;
-
-    struct Idle;
-
-    impl Host for Idle {
-        fn poll(&self, _: u64) -> Result<()> {
-            Ok(())
-        }
-    }
 
     #[test]
     fn passes_are_the_same_with_any_instructions() {
@@ -350,7 +368,7 @@ mod tests {
         };
         same_at_every_level(|| {
             let (mut totals, poller) = (StepTotals::default(), &mut Poller::new(&Idle));
-            let terms = pass.terms(&mut totals, poller).unwrap();
+            let terms = pass.terms(&mut totals, true, poller).unwrap();
             (terms, pass.influence(&totals, Signal::Residual, usize::MAX, poller).unwrap())
         });
     }

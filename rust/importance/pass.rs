@@ -211,7 +211,11 @@ impl LogPass<'_> {
             firsts.zip(&weights[episodes.clone()]).for_each(|(first, weight)| ratios[first] *= weight);
         }
         let mantissas = memory::scratch(mantissas, len + WIDTH)?;
-        multiply(offsets, ratios, mantissas);
+        if len == episodes.len() {
+            mantissas[..len].copy_from_slice(&ratios[..len]);
+        } else {
+            multiply(offsets, ratios, mantissas);
+        }
         let is_plain = mantissas[..len].iter().fold(true, |all, &product| all & is_in_range(product));
         let scales = memory::scratch(scales, if is_plain { 0 } else { len })?;
         if !is_plain {

@@ -10,10 +10,37 @@ pub enum LowerBound {
     Betting { error: f64 },
 }
 
+/// A number for each episode. The last few may be stand-ins, each for the episodes that it `counts`.
+#[derive(Clone, Copy)]
+pub struct Numbers<'a> {
+    pub all: &'a [f64],
+    pub counts: &'a [f64],
+}
+
+impl<'a> Numbers<'a> {
+    pub(super) fn real(self) -> &'a [f64] {
+        &self.all[..self.all.len() - self.counts.len()]
+    }
+
+    pub(super) fn episodes(self) -> f64 {
+        self.real().len() as f64 + self.counts.iter().sum::<f64>()
+    }
+
+    fn sum_of_stand_ins(self, term: impl Fn(f64) -> f64) -> f64 {
+        self.all[self.real().len()..].iter().zip(self.counts).map(|(&x, count)| count * term(x)).sum()
+    }
+
+    #[inline(always)]
+    pub(super) fn sum(self, term: impl Fn(f64) -> f64) -> f64 {
+        sum(self.real(), &term) + self.sum_of_stand_ins(term)
+    }
+}
+
 impl LowerBound {
     /// For the numbers `shift` + `scale` x.
-    pub fn lower(self, x: &[f64], scale: f64, shift: f64) -> f64 {
-        let (n, mean) = (x.len() as f64, shift + scale * (sum(x, |x| x) / x.len() as f64));
+    pub fn lower(self, x: Numbers, scale: f64, shift: f64) -> f64 {
+        let n = x.episodes();
+        let mean = shift + scale * (x.sum(|x| x) / n);
         let relative = Relative { x, scale: scale / mean, shift: shift / mean };
         match self {
             _ if !(mean > 0.0 && mean.is_finite() && relative.scale.is_finite()) => 0.0,
@@ -26,14 +53,16 @@ impl LowerBound {
 /// The numbers over their mean, as `shift` + `scale` x.
 #[derive(Clone, Copy)]
 struct Relative<'a> {
-    x: &'a [f64],
+    x: Numbers<'a>,
     scale: f64,
     shift: f64,
 }
 
 impl Relative<'_> {
     fn wealth(self, kept: f64, stake: f64) -> (f64, f64) {
-        wealth(self.x, kept + stake * self.shift, stake * self.scale)
+        let (kept, stake) = (kept + stake * self.shift, stake * self.scale);
+        let ((logs, inverses), y) = (wealth(self.x.real(), kept, stake), |x: f64| (kept + stake * x).max(0.0));
+        (logs + self.x.sum_of_stand_ins(|x| y(x).ln()), inverses + self.x.sum_of_stand_ins(|x| y(x).recip()))
     }
 }
 
@@ -43,8 +72,8 @@ impl Relative<'_> {
 /// y = 1 − u + u x / mean. Every stake gives a valid bound, and the best is where
 /// mean ln y + ln mean 1/y = budget. The left side grows about as u², so a secant in logarithms finds it.
 fn likelihood_share(numbers: Relative, budget: f64) -> f64 {
-    let n = numbers.x.len() as f64;
-    let variance = sum(numbers.x, |x| (numbers.shift - 1.0 + numbers.scale * x).powi(2)) / n;
+    let n = numbers.x.episodes();
+    let variance = numbers.x.sum(|x| (numbers.shift - 1.0 + numbers.scale * x).powi(2)) / n;
     let (mut low, mut high, mut best) = (0.0, f64::INFINITY, 0.0f64);
     let (mut stake, mut previous) = ((2.0 * budget / variance).sqrt().min(1.0), None);
     for _ in 0..60 {
@@ -123,6 +152,15 @@ pub(super) fn sum(x: &[f64], term: impl Fn(f64) -> f64) -> f64 {
     sums.into_iter().chain(rest.iter().map(|&x| term(x))).sum()
 }
 
+/// Σ x y, likewise. Only a kernel should call it.
+#[inline(always)]
+pub(super) fn sum_of_products<const N: usize>(x: &[f64; N], y: &[f64; N]) -> f64 {
+    let rows = x.as_chunks::<WIDTH>().0.iter().zip(y.as_chunks::<WIDTH>().0);
+    let sums = rows.fold([0.0; WIDTH], |sums, (x, y)| std::array::from_fn(|i| sums[i] + x[i] * y[i]));
+    let halves: [f64; 4] = std::array::from_fn(|i| (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]));
+    (halves[0] + halves[2]) + (halves[1] + halves[3])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -135,13 +173,14 @@ mod tests {
         let x: Vec<f64> = (0..1000).map(|_| draws.normal().exp()).collect();
         same_at_every_level(|| {
             [LowerBound::Likelihood { chi_squared: 3.84 }, LowerBound::Betting { error: 0.025 }]
-                .map(|bound| bound.lower(&x, 1.0, 0.0))
+                .map(|bound| bound.lower(Numbers { all: &x, counts: &[] }, 1.0, 0.0))
         });
     }
 
     #[test]
     fn equal_numbers_leave_room_for_unseen_zeros() {
-        let bound = LowerBound::Likelihood { chi_squared: 4.0 }.lower(&[1.0; 50], 2.0, 1.0);
+        let fifty = Numbers { all: &[1.0; 21], counts: &[30.0] };
+        let bound = LowerBound::Likelihood { chi_squared: 4.0 }.lower(fifty, 2.0, 1.0);
         assert!((bound - 3.0 * (-4.0f64 / 100.0).exp()).abs() < 1e-12);
     }
 }

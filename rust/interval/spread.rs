@@ -1,6 +1,6 @@
 //! What the episodes' influences say about an estimate's standard error.
 
-use super::lower_bound::sum;
+use super::lower_bound::{Numbers, sum};
 use crate::accumulate::error_if_spread;
 use crate::simd::vectorised;
 
@@ -17,9 +17,10 @@ pub struct Spread {
     pub influential: Vec<usize>,
 }
 
-/// Of an estimate `value`, on which each episode has the influence z = `unit` times its entry of `influences`.
-pub fn spread(influences: &[f64], unit: f64, value: f64, listed: usize) -> Spread {
-    let (mut most, mut least) = (Vec::<usize>::new(), 0.0);
+/// Of an estimate `value`, on which each episode has the influence z = `unit` times its entry of `numbers`.
+/// Stand-ins say nothing of Σ|z|, so in that each real episode counts by its entry of `shares`, if there are any.
+pub fn spread(numbers: Numbers, shares: &[f64], unit: f64, value: f64, listed: usize) -> Spread {
+    let (influences, mut most, mut least) = (numbers.real(), Vec::<usize>::new(), 0.0);
     for (group, first) in influences.chunks(64).zip((0..).step_by(64)) {
         if !group.iter().fold(false, |any, influence| any | (influence.abs() > least)) {
             continue;
@@ -33,12 +34,13 @@ pub fn spread(influences: &[f64], unit: f64, value: f64, listed: usize) -> Sprea
         }
     }
     // Measuring against the greatest keeps the powers in range.
-    let greatest = most.first().map_or(1.0, |&episode| influences[episode].abs().max(f64::MIN_POSITIVE));
+    let (lowest, highest) = extremes(numbers.all);
+    let greatest = if highest > lowest { highest.max(-lowest).max(f64::MIN_POSITIVE) } else { 1.0 };
     let size = |influence: f64| influence.abs() * greatest.recip();
-    let (sizes, squares) = (sum(influences, size), sum(influences, |influence| size(influence).powi(2)));
-    let n = influences.len() as f64;
+    let others: f64 = influences.iter().zip(shares).map(|(&influence, share)| (share - 1.0) * size(influence)).sum();
+    let (sizes, squares) = (sum(influences, size) + others, numbers.sum(|influence| size(influence).powi(2)));
+    let n = numbers.episodes();
     let error = unit * (greatest * squares.sqrt()) * (n / (n - 1.0)).sqrt();
-    let (lowest, highest) = extremes(influences);
     Spread {
         least: unit * lowest,
         most: unit * highest,

@@ -68,3 +68,14 @@ impl Interrupts<'_, '_> {
         if self.stop.load(Relaxed) { Err(Error::Stopped) } else { Ok(()) }
     }
 }
+
+/// A host that never interrupts.
+#[cfg(test)]
+pub struct Idle;
+
+#[cfg(test)]
+impl Host for Idle {
+    fn poll(&self, _: u64) -> Result<()> {
+        Ok(())
+    }
+}

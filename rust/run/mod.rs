@@ -9,6 +9,8 @@ mod pool;
 mod runner;
 mod threads;
 
+#[cfg(test)]
+pub use host::Idle;
 pub use host::{Dispatcher, Host, Interrupts, Poller};
 pub use plan::{Chunk, ChunkSizes, Counts, Plan, Purpose};
 pub use pool::ThreadPool;

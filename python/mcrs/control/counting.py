@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from mcrs.control.propensities import logistic_propensities
-from mcrs.core.reduction import Reduction
 from mcrs.core.types import Floats
 from mcrs.logs.log import Log, Propensities
 from mcrs.logs.partitions import Partitions
@@ -63,17 +62,20 @@ class Counts(NamedTuple):
 
 def counted(parts: Partitions, behavior: object) -> Counts:
     """Where the probabilities go by more than the state, each step counts by their inverse."""
-    prepared = lru_cache(1)(partial(_with_probabilities, behavior=behavior))  # a log of one part is fitted only once
+    prepared: Callable[[Log], Log] = partial(_with_probabilities, behavior=behavior)
+    if parts.is_one_log:
+        prepared = lru_cache(1)(prepared)
 
     def total(is_reweighted: bool) -> Counts:
-        counts = Reduction(Counts.merge)
-        for part in parts:
-            counts.add(Counts.of(prepared(part), is_reweighted))
-        return counts.total()
+        return parts.total(partial(_counted, prepared, is_reweighted), Counts.merge)
 
     counts = total(False)
     is_by_state = counts.propensities is None or counts.propensities.depend_on_pair_alone
     return counts if is_by_state else total(True)._replace(propensities=None)
+
+
+def _counted(prepared: Callable[[Log], Log], is_reweighted: bool, part: Log) -> Counts:
+    return Counts.of(prepared(part), is_reweighted)
 
 
 def _with_probabilities(log: Log, behavior: object) -> Log:

@@ -19,15 +19,16 @@ from mcrs.core.origin import Origin, origin_of
 from mcrs.core.policy_table import Fallback, PolicyTable
 from mcrs.core.space import Space
 from mcrs.core.types import Flags, Floats, Learner, PolicyLike, is_learner
-from mcrs.engine.run import ALONE, Resources, Run
+from mcrs.engine.run import Resources, Run
 from mcrs.evaluation import keywords
-from mcrs.evaluation.learning import with_models_fitted
+from mcrs.evaluation.learning import small_or_scanned, with_models_fitted
 from mcrs.evaluation.request import Request, Simulation
-from mcrs.logs.episodes import Episodes
+from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.horizon import Estimand
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions, Parts, as_parts
 from mcrs.logs.row_policies import RowRule
+from mcrs.logs.scans.scanned import Scanned
 from mcrs.models.dynamics import Solver
 from mcrs.models.support import ROUNDED
 from mcrs.models.tabular import TabularModel, share
@@ -38,7 +39,7 @@ RESIDUAL = 1e-8
 
 
 def improve(
-    log: Episodes | Iterable[Episodes],
+    log: Episodes | Scan | Iterable[Episodes],
     *,
     gamma: float = 1.0,
     behavior: PolicyLike | Learner | None = None,
@@ -52,7 +53,7 @@ def improve(
 
     Parameters
     ----------
-    log : Episodes or iterable of Episodes
+    log : Episodes, Scan or iterable of Episodes
         A log with states and actions. It needs no probabilities.
     gamma : float
         The discount, from 0 to 1. With 1, if any episode was cut, the model discounts by 1 − 1 / the longest length.
@@ -77,15 +78,14 @@ def improve(
     'treat'
     """
     gamma, (source, behavior_policy) = number("gamma", gamma, 0, 1), _read(log, behavior)
-    with Run(ALONE):
-        parts = Partitions(source, trace=True)
+    with Run(Resources(threads=1)) as run:
+        parts = Partitions(source, trace=True, run=run)
         parts.require_rereading("improve")
-        for part in parts:
-            if part.state is None:
-                raise ValueError(
-                    "improve learns a table by state, and the log has no states: put the features that a policy may go "
-                    "by in bins, and name those columns with from_frame(state=...)"
-                )
+        if not parts.total(_has_states, all):
+            raise ValueError(
+                "improve learns a table by state, and the log has no states: put the features that a policy may go by "
+                "in bins, and name those columns with from_frame(state=...)"
+            )
         labelled = parts.unify([] if behavior_policy is None else [behavior_policy])
         known = (
             None
@@ -100,12 +100,18 @@ def improve(
         return _improved(counts, labelled, gamma, known, mask, origin)
 
 
+def _has_states(part: Log) -> bool:
+    return part.state is not None
+
+
 def _read(log: object, behavior: object) -> tuple[Parts, object]:
-    query = keywords.query(None, behavior, None, None, None, None, None)
+    source, query = as_parts(log), keywords.query(None, behavior, None, None, None, None, None)
+    if behavior is None and isinstance(source, Scanned) and source.reading.roles.several["features"]:
+        source = small_or_scanned(source)  # each part of a large one has a logistic model of its own
     if not is_learner(behavior):
-        return as_parts(log), query.behavior
+        return source, query.behavior
     request = Request(
-        as_parts(log),
+        source,
         {None: query},
         {},
         Estimand(tail=0.0),

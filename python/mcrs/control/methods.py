@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -25,10 +27,11 @@ from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.environment import Environment, as_environment
 from mcrs.environments.mdp import MDP
 from mcrs.environments.sampler import Sampler, start_by
-from mcrs.logs.episodes import Episodes
+from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.horizon import require_last_states
+from mcrs.logs.log import Log
 from mcrs.logs.matching import logged_behavior, policy_on
-from mcrs.logs.partitions import Partitions, as_parts
+from mcrs.logs.partitions import ENVIRONMENTS, Partitions, as_parts
 from mcrs.results.values import Values
 
 MAX_RECENCY = 12
@@ -119,7 +122,7 @@ def on_policy(
 
 @documented("control")
 def off_policy(
-    source: Environment | Episodes | Iterable[Episodes],
+    source: Environment | Episodes | Scan | Iterable[Episodes],
     *,
     episodes: int | None = None,
     behavior: PolicyLike | None = None,
@@ -187,7 +190,7 @@ def off_policy(
         spec = _read_spec(source, "off_policy", gamma, visits, start, max_steps, rng, batch, recency, epsilon, behavior)
         return _play(source, spec, episodes, initial, Resources(threads, executor, progress))
 
-    logs = as_parts(source)
+    logs = as_parts(source, ENVIRONMENTS)
     unused = {"episodes": episodes, "epsilon": epsilon, "start": start, "max_steps": max_steps, "batch": batch}
     for name, given in (unused | {"recency": recency, "executor": executor}).items():
         if given is not None and given is not DEFAULT:
@@ -290,19 +293,14 @@ def _play(env: Environment, spec: ControlSpec, episodes: int, initial: Initial, 
 
 def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Initial, run: Run) -> Control:
     parts.require_rereading("control")
-    for log in parts:
-        require_last_states(log.tabular())
-        if behavior is None:
-            log.probabilities()
-        else:
-            logged_behavior(log, behavior)
+    has_endings = parts.total(partial(_checked_for_endings, behavior), any)
     labelled = parts.unify([] if behavior is None else [behavior])
     space = labelled.space
     table = None if behavior is None else policy_on(labelled, behavior, "behavior")
     if table is not None and not table.origin.is_estimated:
         PolicyTable.uniform(space).require_support(table, space.live)
-    counts = np.asarray(sum(log.pair_counts for log in parts))
-    if spec.gamma == 1 and all(log.truncated.all() for log in parts):
+    counts = parts.total(attrgetter("pair_counts"), partial(np.sum, axis=0))
+    if spec.gamma == 1 and not has_endings:
         raise NonTerminatingError(
             "every episode of the log was cut, so with gamma=1 its actions have no values. Use gamma < 1 or, if the "
             "time limit is a real ending, make the step part of the state and mark the last rows as terminated"
@@ -314,6 +312,16 @@ def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Init
         # Only episodes that follow the policy teach it, and the commonest actions are followed longest.
         state.greedy[:] = (counts + 0.5 * (np.arange(counts.shape[1]) == state.greedy[:, None])).argmax(axis=1)
     return learn_from_log(parts, space, counts, spec._replace(behavior=table), state, run, origin_of(initial))
+
+
+def _checked_for_endings(behavior: object, log: Log) -> bool:
+    """Whether any episode ends, in a part that can be learned from."""
+    require_last_states(log.tabular())
+    if behavior is None:
+        log.probabilities()
+    else:
+        logged_behavior(log, behavior)
+    return not log.truncated.all()
 
 
 def _visits(visits: str) -> str:

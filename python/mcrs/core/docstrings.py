@@ -1,6 +1,6 @@
 """The text of the keywords that public functions share. `group.name` is what a name means in one group of them.
 
-source : MDP, Simulator, Episodes or iterable of Episodes
+source : MDP, Simulator, Episodes, Scan or iterable of Episodes
     An environment to play, or a log, whole or in parts of whole episodes. On a log, the keywords that say
     what to simulate are errors.
 policy : policy-like or str, optional
@@ -112,7 +112,8 @@ rng : int or numpy.random.Generator, optional
 threads : int, optional
     By default all cores, or one for a simulator that is not compiled.
 executor : concurrent.futures.Executor, optional
-    Workers to simulate on, in place of `threads`. A process pool needs functions that pickle.
+    Workers to simulate on, or to read a list of `Episodes` on, in place of `threads`. A process pool needs
+    functions that pickle.
 progress : bool, optional
     Whether to show a bar. By default one appears after two seconds, on a terminal or in a notebook.
 env : MDP or Simulator
@@ -187,17 +188,24 @@ def _entries(text: str) -> dict[str, str]:
     return dict(entry.rstrip("\n").split(" : ", 1) for entry in re.split(r"\n(?=\S)", text) if " : " in entry)
 
 
-def documented(group: str = "") -> Callable[[Public], Public]:
-    """Adds the shared entry of each parameter that the docstring's Parameters section leaves out."""
+def _parts(public: object) -> tuple[str, str, str]:
+    """Of its docstring: up to the entries of its parameters, those, and the rest."""
+    before, heading, after = inspect.cleandoc(public.__doc__ or "").partition(HEADING)
+    section = re.split(r"\n\w+\n---", after, maxsplit=1)[0]
+    return before + heading, section, after.removeprefix(section)
+
+
+def documented(group: str = "", like: object = None) -> Callable[[Public], Public]:
+    """Adds the entry of each parameter that the docstring's Parameters section leaves out: that of the function which
+    it is `like`, or else the shared one."""
 
     def fill(public: Public) -> Public:
-        before, heading, after = inspect.cleandoc(public.__doc__ or "").partition(HEADING)
-        if heading:
-            section = re.split(r"\n\w+\n---", after, maxsplit=1)[0]
-            own = _entries(section)
+        before, section, after = _parts(public)
+        if before.endswith(HEADING):
+            own = (_entries(_parts(like)[1]) if like else {}) | _entries(section)
             names = [it for it in inspect.signature(public).parameters if it not in ("self", "cls")]
             entries = (f"{it} : {own.get(it) or SHARED.get(f'{group}.{it}') or SHARED[it]}\n" for it in names)
-            public.__doc__ = before + heading + "".join(entries) + after.removeprefix(section)
+            public.__doc__ = before + "".join(entries) + after
         return public
 
     return fill

@@ -13,6 +13,7 @@ from mcrs.core.types import Hashes, Ints
 
 COINCIDENCE = 1e-3  # a match that is less likely than this is not by chance
 SAMPLED = 1 << 14  # of a large log's episodes, about this many are compared
+MOST_TRACED = 1 << 15  # episodes of a scan
 FEWEST_IN_A_PART = 100
 CORRECTED = 0.01  # the share of episodes that may have been edited, in what is still the same log
 
@@ -24,6 +25,18 @@ class Provenance(NamedTuple):
     places: Ints
     ids: Hashes | None = None
     contents: Hashes | None = None
+
+    def by_id(self) -> "Provenance":
+        """With places that do not depend on the other episodes, for `thinned`."""
+        assert self.ids is not None
+        return self._replace(places=(self.ids >> np.uint64(1)).astype(np.int64))
+
+
+def thinned(parts: Sequence[Provenance]) -> Provenance:
+    """Of one log's parts, `by_id`. Keeping the least places keeps the same episodes of any logs that share some."""
+    places, (ids, contents) = np.concatenate([it.places for it in parts]), Fingerprints.of(parts)
+    kept = np.argpartition(places, MOST_TRACED)[:MOST_TRACED] if len(places) > MOST_TRACED else slice(None)
+    return Provenance(sum(it.digest for it in parts) % 2**64, places[kept], ids[kept], contents[kept])
 
 
 class Origin(Record):

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 from mcrs import _native
 from mcrs.core.arguments import floats, frozen, table_size
 from mcrs.core.errors import SupportError
-from mcrs.core.labels import Labels, rearranged, sample
+from mcrs.core.labels import Labels, as_labels, rearranged, sample
 from mcrs.core.origin import GIVEN, HasOrigin, Origin
 from mcrs.core.record import Record
 from mcrs.core.space import Space
 from mcrs.core.table import Table
 from mcrs.core.types import Array, Flags, Floats, Ints
+
+ANY_STATE = as_labels("states", ["any"])
 
 
 class Fallback(NamedTuple):

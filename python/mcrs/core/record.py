@@ -11,7 +11,8 @@ class Record:
     _names: ClassVar[frozenset[str]]
 
     def __init_subclass__(cls, kw_only: bool = False) -> None:
-        cls._fields = (*cls._fields, *cls.__annotations__)
+        own = (name for name, it in cls.__annotations__.items() if not (isinstance(it, str) and "ClassVar" in it))
+        cls._fields = (*cls._fields, *own)
         cls._names = frozenset(cls._fields)
 
     def __init__(self, *values: object, **named: object) -> None:

@@ -7,6 +7,7 @@ from mcrs.core.record import Record
 
 State = TypeVar("State")
 LEAST_WAITING = 1 << 18  # numbers
+MOST_FIELDS = 32  # a longer tuple holds labels
 
 
 class Reduction(Generic[State]):
@@ -15,7 +16,7 @@ class Reduction(Generic[State]):
 
     def __init__(self, merge: Callable[[Sequence[State]], State]) -> None:
         self.states: list[State] = []
-        self._merge, self._room = merge, LEAST_WAITING
+        self.merge, self._room = merge, LEAST_WAITING
 
     def add(self, state: State) -> None:
         self.states.append(state)
@@ -26,11 +27,13 @@ class Reduction(Generic[State]):
             self._room = max(_size(self.states[0]), LEAST_WAITING)
 
     def total(self) -> State:
-        return self._merge(self.states)
+        return self.merge(self.states)
 
 
 def _size(state: object) -> int:
     """About how many numbers it holds."""
     if isinstance(state, (dict, Record)):
         return sum(map(_size, (state if isinstance(state, dict) else vars(state)).values()))
+    if isinstance(state, tuple) and len(state) <= MOST_FIELDS:
+        return sum(map(_size, state))
     return len(state) if isinstance(state, tuple) else getattr(state, "size", 0)

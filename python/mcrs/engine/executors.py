@@ -10,8 +10,8 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcrs.core.record import Record
 from mcrs.core.types import Executor
@@ -20,6 +20,8 @@ from mcrs.engine.records import Worker
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+T = TypeVar("T")
+Item = TypeVar("Item")
 TASK_SECONDS = 0.1
 TASKS_IN_FLIGHT = 64
 JOBS_KEPT = 4
@@ -99,3 +101,19 @@ class Dispatcher:
         for future in self._running:
             future.cancel()
         _jobs.pop(self._key, None)
+
+
+def as_completed(executor: Executor, task: Callable[[int, Item], T], items: Sequence[Item]) -> Iterator[tuple[int, T]]:
+    """The place of each item, and the result of the `task` for it. Closing the iterator cancels the rest."""
+    running, unsent = dict[Any, int](), enumerate(items)
+    try:
+        while True:
+            for place, item in itertools.islice(unsent, TASKS_IN_FLIGHT - len(running)):
+                running[executor.submit(task, place, item)] = place
+            if not running:
+                return
+            for future in futures().wait(running, TASK_SECONDS, futures().FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+    finally:
+        for future in running:
+            future.cancel()

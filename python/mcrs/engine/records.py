@@ -234,6 +234,43 @@ class StepMeans(Record):
     effective_sample_size: Floats
 
 
+class Term(NamedTuple):
+    """For each episode, `weights` × (`values` − `shift`)."""
+
+    values: Floats
+    weights: Floats | None = None
+    shift: float = 0.0
+
+
+class Ranking(Record):
+    """Asks for the episodes with the `count` greatest of `sign` × `values`."""
+
+    values: Floats
+    sign: float
+    count: int
+
+
+class Division(Record):
+    """Of the first `episodes`, into the bulk and those whose `terms` have more than this `leverage`."""
+
+    episodes: int
+    terms: list[Term]
+    centre: Floats
+    whitening: Floats
+    leverage: float
+    rankings: list[Ranking]
+    leaders: int
+    """How many of the bulk to rank by their leverage."""
+
+
+class Divided(Record):
+    outliers: Ints
+    leaders: Ints
+    sums: Floats
+    products: Floats
+    """Of the bulk's whitened terms. Only the lower triangle is filled."""
+
+
 class Spread(Record):
     standard_error: float
     """NaN where there is no spread."""

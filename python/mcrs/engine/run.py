@@ -114,6 +114,15 @@ class Run:
                 dispatcher.close()
         self.advance(counts.episodes)
 
+    def begin(self, total: int | None, unit: str) -> None:
+        """The bar starts again, for other work."""
+        self.total, self.unit, self.offset = total, unit, 0
+        if self._bar is not None:
+            self._bar.unit = f" {unit}"
+            self._bar.total = total
+            self._bar.reset()
+        self.advance(0)
+
     def advance(self, done: int) -> None:
         if self.is_interrupted:
             raise KeyboardInterrupt

@@ -11,7 +11,7 @@ from mcrs.models.censoring import Censoring
 
 
 class Cuts(Pass):
-    round = Round.CENSORING
+    round, is_shared = Round.CENSORING, True
     counts: Table
 
     @classmethod

@@ -1,18 +1,22 @@
 """Importance sampling of a value model's residuals, δ_t = R_{t+1} + γ v(S_{t+1}) − q(S_t, A_t)."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
+
+import numpy as np
 
 from mcrs.core.arguments import MAX_STEPS
 from mcrs.core.table import Table
 from mcrs.core.types import Floats
 from mcrs.engine.records import Recursion, ValueModel
+from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.evidence import basis_of_weights, evidence
 from mcrs.estimators.point import Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Pass, Round, Sample
 from mcrs.estimators.support import Support, value_model_reasons
-from mcrs.estimators.terms import EpisodeTerms, Influence
+from mcrs.estimators.terms import EpisodeTerms, Influence, design_of
 from mcrs.models.tabular import TabularModel
 from mcrs.models.tallies import Tallies
 from mcrs.models.value_models import cross_fitted, given_on_log
@@ -25,7 +29,7 @@ SMOOTHED_RATIO, SMOOTHED_WEIGHT, NOISY_WEIGHT = 0.95, 0.75, 1.5  # means, of a s
 class Folds(Pass):
     """The units of a log go into the folds in turn."""
 
-    round, needs_common_labels, count = Round.FIT, True, 2
+    round, is_shared, needs_common_labels, count = Round.FIT, True, True, 2
     tallies: Tallies
 
     @classmethod
@@ -40,21 +44,31 @@ class Folds(Pass):
 def fit_value_model(sample: Sample) -> Callable[[Part], ValueModel]:
     """q and v for the steps of any part: the user's, or else cross-fitted to the `Folds`."""
     if isinstance(q := sample.query.q, Table | str):
-        return lambda part: given_on_log(part.weighted, q, part.sample.query.v)
+        return partial(_given, q)
     tallies, gamma, horizon = sample[Folds].tallies, sample.estimand.gamma, sample.horizon.clock(sample.estimand)
     models = [TabularModel(tallies.pooled(without=it), sample.target, gamma, horizon) for it in range(Folds.count)]
-    return lambda part: cross_fitted(part.weighted, models, part.units)
+    return partial(_cross_fitted, models)
+
+
+def _given(q: Table | str, part: Part) -> ValueModel:
+    return given_on_log(part.weighted, q, part.sample.query.v)
+
+
+def _cross_fitted(models: Sequence[TabularModel], part: Part) -> ValueModel:
+    return cross_fitted(part.weighted, models, part.units)
 
 
 class ResidualInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(sample[EpisodeTerms].totals.influence(part.spec, "residual", MAX_STEPS))
+        return cls(NO_BULK, sample[EpisodeTerms].totals.influence(part.spec, "residual", MAX_STEPS))
 
 
-def partly_weighted(terms: EpisodeTerms, steps: int, influence: Floats) -> PointEstimate:
+def partly_weighted(sample: Sample, steps: int, influence: Floats) -> PointEstimate:
     """Normalised residuals for the first `steps`, which have that `influence`, and the value model from there on."""
-    first = mean_of(terms.design.weighted(terms.first_values), terms.design)
+    terms = sample[EpisodeTerms]
+    assert terms.first_values is not None
+    first = mean_of(terms.first_values, design_of(sample))
     return PointEstimate(first.value + float(terms.by_step.residual[:steps].sum()), first.influence + influence)
 
 
@@ -74,7 +88,9 @@ class DoublyRobust(Estimator):
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms = sample[EpisodeTerms]
-        return mean_of(terms.design.weighted(terms.first_values) + terms.corrections, terms.design)
+        assert terms.first_values is not None
+        assert terms.corrections is not None
+        return mean_of(terms.first_values + terms.corrections, design_of(sample))
 
     def bounded_by(self, sample: Sample) -> Estimator | None:
         return None if sample.has_taught(sample.query.q) else self
@@ -86,8 +102,9 @@ class DoublyRobust(Estimator):
         if sample.estimand.return_range is not None:
             return exposure
         # The model need not be good for actions that the target never takes.
-        residuals = terms.residuals[terms.mantissas > 0]
-        residuals = residuals if len(residuals) >= ENOUGH_RESIDUALS else terms.residuals
+        assert terms.residuals is not None
+        seen, is_taken = terms.bulk.real(terms.residuals), terms.bulk.real(terms.mantissas) > 0
+        residuals = seen[is_taken] if np.count_nonzero(is_taken) >= ENOUGH_RESIDUALS else seen
         exposure = exposure._replace(below=-float(residuals.min(initial=0)), above=float(residuals.max(initial=0)))
         return exposure if sample[Support].heavy is None else evidence(sample).tempered(exposure, terms.residuals)
 
@@ -106,7 +123,7 @@ class WeightedDoublyRobust(DoublyRobust):
     recursion, normalised_signal = None, "residual"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return partly_weighted(sample[EpisodeTerms], MAX_STEPS, sample[ResidualInfluence].values)
+        return partly_weighted(sample, MAX_STEPS, sample[ResidualInfluence].values)
 
 
 WDR = WeightedDoublyRobust()

@@ -11,7 +11,7 @@ from mcrs.estimators.evidence import basis_of_weights, evidence, weight_differen
 from mcrs.estimators.point import Exposure, PointEstimate
 from mcrs.estimators.sample import Pass, Sample, once
 from mcrs.estimators.support import largest_ratio
-from mcrs.estimators.terms import EpisodeTerms
+from mcrs.estimators.terms import design_of
 from mcrs.models.support import SURELY_SEEN
 from mcrs.results.estimate import Diagnostics
 from mcrs.results.verdict import Basis
@@ -21,8 +21,8 @@ class Estimator(abc.ABC):
     """A pure function of a `Sample`, which declares what it needs. `registry` gives each its name."""
 
     passes: tuple[type[Pass], ...] = ()
-    """Beside `EpisodeTerms` and `Support`, which every sample has."""
-    needs_value_model = takes_q = takes_baseline = False
+    """Beside `Sampling`, `EpisodeTerms` and `Support`, which every sample has."""
+    needs_value_model = needs_per_decision = takes_q = takes_baseline = False
     needs_markov = False
     """Whether choosing it is to say `markov=True`."""
     explains_returns = False
@@ -56,10 +56,11 @@ class Estimator(abc.ABC):
         """
         both = evidence(sample), evidence(other)
         differences, ratio = weight_differences(*both), max(largest_ratio(it).ratio for it in (sample, other))
+        bulk = design_of(sample).bulk
         with np.errstate(over="ignore", invalid="ignore"):
-            if not differences.sum() ** 2 > SURELY_SEEN * ratio * np.einsum("i,i", differences, differences):
+            if not np.square(bulk.sampled_sum(differences)) > SURELY_SEEN * ratio * bulk.sum_of_squares(differences):
                 return 1.0
-        return float(differences.max() / max(it.weights.in_range.max() for it in both))
+        return float(bulk.real(differences).max() / max(it.weights.greatest for it in both))
 
     def basis(self, sample: Sample) -> Basis:
         """What it rests on, apart from its own value and spread."""
@@ -80,5 +81,5 @@ class Estimator(abc.ABC):
 
 @once
 def point_of(sample: Sample, estimator: Estimator) -> PointEstimate:
-    point, design = estimator.estimate(sample), sample[EpisodeTerms].design
+    point, design = estimator.estimate(sample), design_of(sample)
     return point if point.design is design else point._replace(design=design)

@@ -4,36 +4,28 @@ from typing import Self
 
 from mcrs import _native
 from mcrs.core.arguments import MAX_STEPS
-from mcrs.core.types import Floats
+from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.evidence import evidence
 from mcrs.estimators.point import Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Sample
-from mcrs.estimators.terms import ByEpisode, EpisodeTerms, Influence
-from mcrs.estimators.weights import EpisodeWeights, weighted_mean_of
+from mcrs.estimators.terms import EpisodeTerms, Influence, WeightedReturns, design_of
+from mcrs.estimators.weights import weighted_mean_of
 
 
-class DiscountAwareTerms(ByEpisode):
+class DiscountAwareTerms(WeightedReturns):
     """The discount as a chance of ending: W̃ = Σ_h p_h W_h, with p_h the chance of ending after h steps, and G̃ the
     mean of the flat returns to each h, weighted by p_h W_h."""
 
-    mantissas: Floats
-    scales: Floats
-    values: Floats
-
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(**_native.discount_aware(part.spec))
-
-    @property
-    def weights(self) -> EpisodeWeights:
-        return EpisodeWeights(self.mantissas, self.scales)
+        return cls(NO_BULK, **_native.discount_aware(part.spec))
 
 
 class RewardInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(sample[EpisodeTerms].totals.influence(part.spec, "reward", MAX_STEPS))
+        return cls(NO_BULK, sample[EpisodeTerms].totals.influence(part.spec, "reward", MAX_STEPS))
 
 
 class Unnormalised(Estimator):
@@ -48,9 +40,9 @@ class Unnormalised(Estimator):
         return evidence(sample).exposure(sample.query.baseline or 0.0)
 
 
-def _ordinary(weights: EpisodeWeights, returns: Floats, sample: Sample) -> PointEstimate:
-    baseline = sample.query.baseline or 0.0
-    return mean_of(weights.times(returns - baseline if baseline else returns), sample[EpisodeTerms].design, baseline)
+def _ordinary(terms: WeightedReturns, sample: Sample) -> PointEstimate:
+    baseline, returns = sample.query.baseline or 0.0, terms.returns
+    return mean_of(terms.weights.times(returns - baseline if baseline else returns), design_of(sample), baseline)
 
 
 class Ordinary(Unnormalised):
@@ -59,7 +51,7 @@ class Ordinary(Unnormalised):
     recursion = "is"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return _ordinary(sample[EpisodeTerms].weights, sample[EpisodeTerms].returns, sample)
+        return _ordinary(sample[EpisodeTerms], sample)
 
 
 class Weighted(Estimator):
@@ -71,18 +63,19 @@ class Weighted(Estimator):
         terms = sample[EpisodeTerms]
         if sample.query.clip is None:
             return evidence(sample).mean_return
-        return weighted_mean_of(terms.weights, terms.returns, terms.design)
+        return weighted_mean_of(terms.weights, terms.returns, design_of(sample))
 
 
 class PerDecision(Unnormalised):
     """mean [Σ γᵗ W_t R_{t+1} + b (1 − W)] (Precup, Sutton and Singh, 2000)."""
 
-    recursion = "per decision"
+    needs_per_decision, recursion = True, "per decision"
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms, baseline = sample[EpisodeTerms], sample.query.baseline
+        assert terms.per_decision is not None
         sums = terms.per_decision - terms.weights.times(baseline) if baseline else terms.per_decision
-        return mean_of(sums, terms.design, baseline or 0.0)
+        return mean_of(sums, design_of(sample), baseline or 0.0)
 
 
 class DiscountAware(Unnormalised):
@@ -92,7 +85,7 @@ class DiscountAware(Unnormalised):
     recursion = "dais"
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return _ordinary(sample[DiscountAwareTerms].weights, sample[DiscountAwareTerms].values, sample)
+        return _ordinary(sample[DiscountAwareTerms], sample)
 
 
 class WeightedDiscountAware(Estimator):
@@ -103,7 +96,7 @@ class WeightedDiscountAware(Estimator):
 
     def estimate(self, sample: Sample) -> PointEstimate:
         terms = sample[DiscountAwareTerms]
-        return weighted_mean_of(terms.weights, terms.values, sample[EpisodeTerms].design)
+        return weighted_mean_of(terms.weights, terms.returns, design_of(sample))
 
 
 class WeightedPerDecision(Estimator):

@@ -16,6 +16,7 @@ from mcrs.results.verdict import t_interval
 
 class IntervalMethod(abc.ABC):
     needs_return_range = needs_resamples = False
+    takes_summary = True
     needs_episodes = True
     """Without them, it can go by a simulation's moments."""
     allows_for_weights = False
@@ -57,6 +58,7 @@ class Betting(IntervalMethod):
     """Bounds from the weighted returns, whatever the estimator."""
 
     allows_for_weights = needs_return_range = holds_at_any_size = True
+    takes_summary = False
 
     def interval(self, quantity: Quantity, level: float) -> Interval:
         own, *other = map(evidence, quantity.samples)
@@ -76,7 +78,7 @@ class Student(IntervalMethod):
 class Bootstrap(IntervalMethod):
     """By percentiles. A resample with no weight has no estimate, so it counts as extreme on both sides."""
 
-    needs_resamples = True
+    needs_resamples, takes_summary = True, False
 
     def interval(self, quantity: Quantity, level: float) -> Interval | None:
         student, estimates = Student().interval(quantity, level), quantity.resamples

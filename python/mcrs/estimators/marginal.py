@@ -10,6 +10,7 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.core.types import Array, Floats, Ints
+from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.point import Design, PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
@@ -108,7 +109,7 @@ class NodeInfluence(Influence):
         returns = part.weighted.step_ratios() * (log.reward + sample.estimand.gamma * onward)
         terms, firsts = share(reach, sums.visits)[here] * (returns - values[here]), log.offsets[:-1]
         influence = np.add.reduceat(terms, firsts) + (values[here[firsts]] - estimate) / episodes
-        return cls(Design(log.weight).weighted(influence))
+        return cls(NO_BULK, Design(log.weight).weighted(influence))
 
 
 class Marginalised(Estimator):

@@ -7,14 +7,16 @@ target's visits to the state to the log's. No two ratios of one episode are mult
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mcrs import _native
+from mcrs.core.record import Record
 from mcrs.core.types import Floats
+from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.doubly_robust import Folds
 from mcrs.estimators.estimator import Estimator, point_of
 from mcrs.estimators.evidence import basis_of_weights, evidence
@@ -22,7 +24,7 @@ from mcrs.estimators.model_based import trapped_reasons
 from mcrs.estimators.point import Design, Exposure, PointEstimate, mean_of
 from mcrs.estimators.sample import Part, Pass, Round, Sample, once
 from mcrs.estimators.support import Support
-from mcrs.estimators.terms import EpisodeTerms
+from mcrs.estimators.terms import ByEpisode, design_of
 from mcrs.models.history import Finding, MarkovTest
 from mcrs.models.occupancy import RESIDUAL, FoldModels
 from mcrs.results.estimate import Diagnostics
@@ -49,16 +51,24 @@ def _test(sample: Sample) -> MarkovTest:
     return MarkovTest.of(_models(sample))
 
 
-class StepTerms(Pass):
-    round = Round.INFLUENCE
-    terms: Floats
-    excesses: Floats
-    """For each episode, with its sampling weight: v(S₀) + Σ w ρ δ, and Σ w (ρ − 1), whose mean should be 0."""
+class StepSums(Record):
     weight: float
     squared_weight: float
     heaviest: float
     """Of the steps' weights w ρ."""
     history: Floats
+
+    def merged(self, other: StepSums) -> StepSums:
+        weights = self.weight + other.weight, self.squared_weight + other.squared_weight
+        return StepSums(*weights, max(self.heaviest, other.heaviest), self.history + other.history)
+
+
+class StepTerms(ByEpisode):
+    round, summed = Round.INFLUENCE, ("terms", "excesses")
+    terms: Floats
+    excesses: Floats
+    """For each episode, with its sampling weight: v(S₀) + Σ w ρ δ, and Σ w (ρ − 1), whose mean should be 0."""
+    totals: StepSums
 
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
@@ -67,18 +77,7 @@ class StepTerms(Pass):
         sums = _native.model_effects(spec, models.by_move.ravel(), part.model_ratios, _test(sample).spec)
         first_values = models.values[folds, log.spec.state[log.offsets[:-1]]]
         terms = sums.pop("effects") + Design(log.weight).weighted(first_values)
-        return cls(terms, **sums)
-
-    @classmethod
-    def merge(cls, states: Sequence[Self]) -> Self:
-        return cls(
-            np.concatenate([it.terms for it in states]),
-            np.concatenate([it.excesses for it in states]),
-            math.fsum(it.weight for it in states),
-            math.fsum(it.squared_weight for it in states),
-            max(it.heaviest for it in states),
-            np.sum([it.history for it in states], axis=0),
-        )
+        return cls(NO_BULK, terms, sums.pop("excesses"), StepSums(**sums))
 
 
 class Overlap(NamedTuple):
@@ -96,10 +95,10 @@ class Overlap(NamedTuple):
 
 @once
 def _overlap(sample: Sample) -> Overlap:
-    own, support, design = sample[StepTerms], sample[Support], sample[EpisodeTerms].design
+    own, support, design = sample[StepTerms].totals, sample[Support], design_of(sample)
     total, mean_weight, error = design.total(support.episodes), 1.0, 0.0
     if not support.is_estimated:  # frequencies balance by construction
-        excess = mean_of(own.excesses, design)
+        excess = mean_of(sample[StepTerms].excesses, design)
         expected = own.weight / total - excess.value or 1
         mean_weight, error = 1 + excess.value / expected, float(np.nan_to_num(excess.standard_error)) / expected
     ratios = np.ones(1) if support.probabilities is None else support.probabilities.by_state
@@ -123,7 +122,7 @@ def _worst_pairs(visits: Floats, sample: Sample) -> dict[Hashable, float]:
 
 @once
 def _finding(sample: Sample) -> Finding:
-    return _test(sample).finding(sample[StepTerms].history)
+    return _test(sample).finding(sample[StepTerms].totals.history)
 
 
 def _is_rejected(sample: Sample) -> bool:
@@ -138,7 +137,7 @@ class DoubleReinforcement(Estimator):
     assumptions, precision = (MARKOV,), 10 * RESIDUAL
 
     def estimate(self, sample: Sample) -> PointEstimate:
-        return mean_of(sample[StepTerms].terms, sample[EpisodeTerms].design)
+        return mean_of(sample[StepTerms].terms, design_of(sample))
 
     def bounded_by(self, sample: Sample) -> Estimator | None:
         return None if _is_rejected(sample) else DRL

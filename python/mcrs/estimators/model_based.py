@@ -9,12 +9,13 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.engine.records import Ratios
+from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.doubly_robust import WDR, Folds, ResidualInfluence, partly_weighted
 from mcrs.estimators.estimator import Estimator, point_of
 from mcrs.estimators.point import Design, PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.support import value_model_reasons
-from mcrs.estimators.terms import EpisodeTerms, Influence
+from mcrs.estimators.terms import EpisodeTerms, Influence, design_of
 from mcrs.models.tabular import TabularModel, fitted_within
 from mcrs.results.estimate import Diagnostics
 from mcrs.results.verdict import MARKOV
@@ -41,7 +42,7 @@ class ModelInfluence(Influence):
         spec = part.moves.spec(log, model.tallies.moves)
         effects = _native.model_effects(spec, model.effects.ravel(), Ratios(1.0), None)
         first = (model.values[log.spec.state[log.offsets[:-1]]] - model.value) / model.tallies.starts.sum()
-        return cls(effects["effects"] + Design(log.weight).weighted(first))
+        return cls(NO_BULK, effects["effects"] + Design(log.weight).weighted(first))
 
 
 class ModelBased(Estimator):
@@ -93,7 +94,7 @@ class HorizonInfluence(Influence):
     def map(cls, part: Part, sample: Sample) -> Self:
         terms = sample[EpisodeTerms]
         rows = [terms.totals.influence(part.spec, "residual", steps) for steps in _horizons(terms)]
-        return cls(np.reshape(rows, (len(rows), len(part.log))))
+        return cls(NO_BULK, np.reshape(rows, (len(rows), len(part.log))))
 
 
 class Magic(ModelBased):
@@ -107,9 +108,10 @@ class Magic(ModelBased):
 
         terms, model = sample[EpisodeTerms], super().estimate(sample)
         horizons = zip(_horizons(terms), sample[HorizonInfluence].values, strict=True)
-        points = [model, *(partly_weighted(terms, steps, influence) for steps, influence in horizons)]
+        points = [model, *(partly_weighted(sample, steps, influence) for steps, influence in horizons)]
         values, influences = np.array([it.value for it in points]), np.array([it.influence for it in points])
-        by_unit = influences if terms.clusters is None else np.array([terms.design.by_unit(it) for it in influences])
+        design = design_of(sample)
+        by_unit = design.bulk.for_products(np.array([design.by_unit(it) for it in influences]))
         covariance, gaps = by_unit @ by_unit.T, values - values[-1]
         bias = (np.abs(gaps) - MAGIC_WIDTH * math.sqrt(covariance[-1, -1])).clip(0) * np.sign(gaps)
         error = covariance + np.outer(bias, bias)

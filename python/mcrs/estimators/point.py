@@ -12,6 +12,7 @@ from mcrs import _native
 from mcrs.core.record import Record
 from mcrs.core.types import Floats, Ints
 from mcrs.engine.records import Spread
+from mcrs.estimators.bulk import NO_BULK, Bulk
 from mcrs.results.estimate import Interval
 from mcrs.results.verdict import normal_quantile, t_quantile
 
@@ -24,6 +25,11 @@ class Design(Record):
     weights: Floats | None = None
     clusters: Ints | None = None
     """Each episode's, numbered from 0 with no gaps."""
+    bulk: Bulk = NO_BULK
+
+    @property
+    def is_simple(self) -> bool:
+        return self.weights is None and self.clusters is None
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else self.weights * values
@@ -33,12 +39,12 @@ class Design(Record):
 
     @cached_property
     def _total(self) -> float:
-        return 0.0 if self.weights is None else float(self.weights.sum())
+        return 0.0 if self.weights is None else self.bulk.sum(self.weights)
 
     @cached_property
     def typical_weight(self) -> float:
         """That of an episode drawn from the population."""
-        return 1.0 if self.weights is None else float(np.einsum("i,i", self.weights, self.weights)) / self._total
+        return 1.0 if self.weights is None else self.bulk.sum_of_squares(self.weights) / self._total
 
     def by_unit(self, values: Floats) -> Floats:
         return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values), float)
@@ -85,6 +91,19 @@ class PointEstimate(Record):
     def influence(self) -> Floats:
         return self.deviations * self.unit
 
+    @property
+    def episodes(self) -> int:
+        return self.design.bulk.episodes(self.deviations)
+
+    @property
+    def units(self) -> int:
+        return self.design.bulk.episodes(self.by_unit)
+
+    @property
+    def for_covariances(self) -> Floats:
+        """Its dot product with another estimate's is their covariance."""
+        return self.design.bulk.for_products(self.by_unit * self.unit)
+
     def minus(self, other: PointEstimate) -> PointEstimate:
         deviations = other.deviations * (-other.unit / self.unit)
         deviations += self.deviations
@@ -97,13 +116,13 @@ class PointEstimate(Record):
     @cached_property
     def spread(self) -> Spread:
         """Over episodes."""
-        return Spread(**_native.spread(self.deviations, self.unit, self.value, INFLUENTIAL))
+        return Spread(**_native.spread(self.deviations, self.design.bulk, self.unit, self.value, INFLUENTIAL))
 
     @cached_property
     def _spread_of_units(self) -> Spread:
         if self.design.clusters is None:
             return self.spread
-        return Spread(**_native.spread(self.by_unit, self.unit, self.value, 1))
+        return Spread(**_native.spread(self.by_unit, self.design.bulk, self.unit, self.value, 1))
 
     @property
     def standard_error(self) -> float:
@@ -115,13 +134,13 @@ class PointEstimate(Record):
         if self.design.clusters is None:
             return 1.0
         effect = (self.standard_error / self.spread.standard_error) ** 2
-        return max(effect, 1.0) if math.isfinite(effect) else len(self.deviations) / len(self.by_unit)
+        return max(effect, 1.0) if math.isfinite(effect) else self.episodes / self.units
 
     @cached_property
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's, for clusters of unequal size."""
         if self.design.clusters is None:
-            return len(self.deviations) - 1
+            return self.episodes - 1
         apart, alike = self.design.variance_shares
         shares = alike + (apart - alike) / self.design_effect
         return max(1 / float(shares @ shares) - 1, min(len(shares) - 1, 1))
@@ -129,14 +148,16 @@ class PointEstimate(Record):
     def margin(self, side: Literal[-1, 1], pull: float, level: float) -> float:
         """How far the truth may lie to one `side`, by empirical likelihood, if one more episode could move the value
         that way by `pull`."""
-        units, spread = len(self.by_unit), self._spread_of_units
+        units, spread, bulk = self.units, self._spread_of_units, self.design.bulk
         threshold = normal_quantile(level) ** 2
         if self.design.clusters is not None:
             threshold = float(t_quantile(level, self.degrees_of_freedom)) ** 2 * units / max(units - 1, 1)
         floor = units * max(pull * self.design_effect, spread.most if side > 0 else -spread.least) * (1 + 1e-12)
         if not math.isfinite(floor + threshold):
             return math.inf
-        return floor - _native.lower_bound(self.by_unit, -side * self.unit * units, floor, "likelihood", threshold)
+        return floor - _native.lower_bound(
+            self.by_unit, bulk, -side * self.unit * units, floor, "likelihood", threshold
+        )
 
     def interval(self, exposure: Exposure, level: float) -> Interval:
         if not math.isfinite(exposure.weight + exposure.below + exposure.above + self.value):
@@ -154,7 +175,7 @@ class PointEstimate(Record):
 def mean_of(terms: Floats, design: Design = SIMPLE, shift: float = 0.0) -> PointEstimate:
     """Of `terms` that have their sampling weights in them, plus a `shift`."""
     with np.errstate(invalid="ignore", over="ignore"):
-        total = design.total(len(terms))
-        value = float(terms.sum() / total)
+        total = design.total(design.bulk.episodes(terms))
+        value = design.bulk.sum(terms) / total
         deviations = terms - (value if design.weights is None else value * design.weights)
         return PointEstimate(value + shift, deviations, 1 / total, design=design)

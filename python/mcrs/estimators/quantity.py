@@ -132,10 +132,11 @@ class Quantity(Record):
         scale = 1.0
         if self.against is not None:
             # A return counts in a difference only as far as its two weights differ.
-            differences = weight_differences(evidence(self.sample), evidence(self.against))
+            seen = evidence(self.sample)
+            differences = weight_differences(seen, evidence(self.against))
             with np.errstate(over="ignore"):
-                typical = math.sqrt(np.einsum("i,i", differences, differences) * len(differences))
-            scale = min(typical / self.point.design.total(len(differences)), 1)
+                typical = math.sqrt(seen.design.bulk.sum_of_squares(differences) * seen.weights.episodes)
+            scale = min(typical / seen.total, 1)
         return [self._basis(it, scale, is_mirrored=it is self.against) for it in self.judged]
 
     def _basis(self, sample: Sample, scale: float, *, is_mirrored: bool) -> Basis:

@@ -1,25 +1,22 @@
-"""From a sample to what users get: an estimate or a distribution, with its interval, verdict and diagnostics."""
+"""From a sample to what users get: an estimate, with its interval, verdict and diagnostics."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from mcrs.core.table import Table
-from mcrs.estimators.evidence import basis_of_weights, evidence
+from mcrs.estimators.evidence import evidence
 from mcrs.estimators.intervals import Likelihood, Uncertainty
-from mcrs.estimators.likelihood import hull, likelihood_interval, weighted_interval
+from mcrs.estimators.likelihood import hull, likelihood_interval
 from mcrs.estimators.point import PointEstimate
 from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Sample
 from mcrs.estimators.support import Support, assumptions, doubts
-from mcrs.estimators.terms import EpisodeTerms
+from mcrs.estimators.terms import EpisodeTerms, Sampling
 from mcrs.estimators.weights import LARGEST_KEPT
-from mcrs.results.distribution import Distribution, Knots
 from mcrs.results.estimate import Diagnostics, Estimate, Interval
-from mcrs.results.verdict import IN_RANGE, Basis, Verdict, normal_quantile, verdict
+from mcrs.results.verdict import Basis, Verdict, normal_quantile, verdict
 
-MAX_KNOTS = 200
 MAX_WIDENING = 2.5
 
 
@@ -33,7 +30,7 @@ def estimate(quantity: Quantity, subject: str, uncertainty: Uncertainty, own_lev
     found, remarks, assumed = Verdict(), list[str](), list[str]()
     for sample, basis, own in zip(quantity.judged, quantity.bases, quantity.points, strict=False):
         estimator = quantity.estimator_of(sample)
-        found = found.merge(_verdict(sample, basis, is_robust, is_doubly_robust=estimator.takes_q))
+        found = found.merge(judged(sample, basis, is_robust, is_doubly_robust=estimator.takes_q))
         found = found.adding(*estimator.reasons(sample, own), undermine_interval=not is_robust)
         remarks += estimator.remarks(sample, point)
         assumed += assumptions(sample) + estimator.assumptions
@@ -51,7 +48,7 @@ def estimate(quantity: Quantity, subject: str, uncertainty: Uncertainty, own_lev
         point.value,
         point.standard_error,
         interval,
-        len(point.deviations),
+        point.episodes,
         quantity.estimator_of(sample).diagnosed(sample, _diagnostics(sample, point)),
         found.reasons,
         uncertainty.level,
@@ -88,9 +85,7 @@ def _is_clipped(sample: Sample) -> bool:
     return not np.array_equal(sample[EpisodeTerms].mantissas, evidence(sample).weights.mantissas)
 
 
-def _verdict(
-    sample: Sample, basis: Basis, allows_for_weights: bool = True, *, is_doubly_robust: bool = False
-) -> Verdict:
+def judged(sample: Sample, basis: Basis, allows_for_weights: bool = True, *, is_doubly_robust: bool = False) -> Verdict:
     if basis.has_weights_of_episodes and not basis.has_bounded_weights:
         basis = basis._replace(pareto_k=evidence(sample).weights.pareto_k)
     found = verdict(basis, allows_for_weights=allows_for_weights)
@@ -100,53 +95,12 @@ def _verdict(
 
 
 def _diagnostics(sample: Sample, point: PointEstimate) -> Diagnostics:
-    terms, weights = sample[EpisodeTerms], evidence(sample).weights
-    influential = {terms.id_of(it): float(point.deviations[it] * point.unit) for it in point.spread.influential}
+    terms, sampling, weights = sample[EpisodeTerms], sample[Sampling], evidence(sample).weights
+    influential = {sampling.id_of(it): float(point.deviations[it] * point.unit) for it in point.spread.influential}
     largest = weights.largest[: -LARGEST_KEPT - 1 : -1] / (weights.total or 1)
     of_weights = weights.effective_sample_size, *evidence(sample).mean_weight, weights.pareto_k
-    by_step, clusters = terms.by_step.effective_sample_size, None if terms.clusters is None else len(point.by_unit)
+    by_step, clusters = terms.by_step.effective_sample_size, point.units if sampling.clusters else None
     found = Diagnostics(*of_weights, point.spread.support, by_step, influential, largest, clusters=clusters)
     if (checks := sample[Support].balance) is None:
         return found
     return replace(found, overlap=checks.overlap, calibration=checks.calibration, balance=checks.differences)
-
-
-def distribution(sample: Sample, confidence_level: float) -> Distribution:
-    """At x, the CDF is the `wis` value of [G ≤ x]."""
-    if isinstance(sample.estimand.tail, Table) and sample.horizon.is_finished_by_tail:
-        raise ValueError(
-            "tail gives the mean of what follows a cut, which says nothing of its distribution. Ask for the return "
-            "within a time_limit that all episodes reach"
-        )
-    seen, weights = evidence(sample), evidence(sample).weights
-    returns, which = np.unique(seen.returns, return_inverse=True)
-    masses = np.bincount(which, weights.relative)
-    returns, masses = (returns[masses > 0], masses[masses > 0]) if weights.total else (returns[:1], np.full(1, np.nan))
-    cumulative = masses.cumsum() / masses.cumsum()[-1]
-
-    # The likelihood interval at some knots, with Bonferroni's correction. A CDF cannot fall, which fills in the rest.
-    # The first knot is just under the least return: it bounds the mass of returns worse than any seen.
-    count = min(MAX_KNOTS, 2 * math.isqrt(int(weights.effective_sample_size)) + 2)
-    spaced = np.searchsorted(cumulative, np.linspace(0, 1, count)).clip(max=len(returns) - 1)
-    chosen = returns if len(returns) <= count else np.unique(returns[spaced])
-    knots = np.unique(np.concatenate([chosen, np.nextafter(chosen if len(returns) <= count else chosen[:1], -np.inf)]))
-    level = 1 - (1 - confidence_level) / len(knots)
-    indicators = (
-        seen._replace(returns=(seen.returns <= knot).astype(float), return_range=(0.0, 1.0)) for knot in knots
-    )
-    intervals = [weighted_interval(it.mean_return, it.exposure(it.mean_return.value), level, it) for it in indicators]
-    low, high = np.array(intervals).clip(0, 1).T
-    low, high = np.maximum.accumulate(low), np.minimum.accumulate(high[::-1])[::-1].copy()
-
-    # The band rests on no range of returns. So the verdict is that of the CDF where it is least sure, at a half.
-    size, half = weights.effective_sample_size, 0.5 if weights.total else math.nan
-    common = basis_of_weights(sample)
-    basis = Basis(half, 0.5 / math.sqrt(size or 1), common.degrees_of_freedom, size, room_below=0.5, room_above=0.5)
-    basis = basis._replace(mean_weight=common.mean_weight, mean_weight_error=common.mean_weight_error)
-    basis = sample[Support].with_gaps(basis._replace(is_bounded=True, clusters=common.clusters))
-    reasons = _verdict(sample, basis).reasons
-    if basis.unsupported and not reasons:
-        reasons = (f"some of the target's episodes go where the log cannot follow: {basis.gap}",)
-    details = len(seen.returns), confidence_level, sample.estimand.return_range, sample.time_limit, reasons
-    assumed = tuple(it for it in assumptions(sample) if it != IN_RANGE)
-    return Distribution(returns, cumulative, Knots(knots, low, high), *details, assumed)

@@ -12,9 +12,9 @@ from mcrs.engine.records import Host, Records, ResamplingSpec
 from mcrs.engine.run import Run
 from mcrs.estimators.estimator import Estimator, point_of
 from mcrs.estimators.evidence import evidence
-from mcrs.estimators.point import SIMPLE, PointEstimate
+from mcrs.estimators.point import PointEstimate
 from mcrs.estimators.sample import Part, Sample
-from mcrs.estimators.terms import EpisodeTerms
+from mcrs.estimators.terms import EpisodeTerms, Sampling
 
 
 class Resampling(Record):
@@ -26,17 +26,17 @@ class Resampling(Record):
 
     def of_estimator(self, estimator: Estimator, sample: Sample, parts: Iterable[Part]) -> Floats:
         """Means and ratios are recomputed in each resample. Any other estimator resamples its linear approximation."""
-        terms, signal = sample[EpisodeTerms], estimator.normalised_signal
-        if signal is None or terms.design is not SIMPLE:
+        terms, sampling, signal = sample[EpisodeTerms], sample[Sampling], estimator.normalised_signal
+        if signal is None or not sampling.design.is_simple:
             return self._of_point(point_of(sample, estimator))
         records = (Records(**terms.totals.records(part.spec, signal)) for part in parts)
-        sums = self._sums(records, list(map(len, terms.ids)), terms.totals.record_width)
+        sums = self._sums(records, list(map(len, sampling.ids)), terms.totals.record_width)
         return terms.totals.resampled_estimates(sums.ravel(), len(terms.returns))
 
     def of_logged_policy(self, beside: Estimator, sample: Sample) -> Floats:
-        terms = sample[EpisodeTerms]
-        is_by_part = beside.normalised_signal is not None and terms.design is SIMPLE
-        return self._of_point(evidence(sample).mean_return, list(map(len, terms.ids)) if is_by_part else None)
+        sampling = sample[Sampling]
+        is_by_part = beside.normalised_signal is not None and sampling.design.is_simple
+        return self._of_point(evidence(sample).mean_return, list(map(len, sampling.ids)) if is_by_part else None)
 
     def _of_point(self, point: PointEstimate, sizes: Sequence[int] | None = None) -> Floats:
         numbers = [point.by_unit * point.unit]

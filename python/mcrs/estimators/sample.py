@@ -6,10 +6,11 @@ import abc
 import enum
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, Self, TypeVar, TypeVarTuple, cast
+from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 
+from mcrs import _native
 from mcrs.core.origin import Provenance, origin_of, share_episodes
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.record import Record
@@ -19,8 +20,8 @@ from mcrs.engine.moments import ModelSpread
 from mcrs.engine.records import Lookup, PassSpec, Ratios, ValueModel
 from mcrs.logs.horizon import Estimand, Horizon
 from mcrs.logs.log import Log
-from mcrs.logs.partitions import Partitions
 from mcrs.logs.row_policies import RowRule
+from mcrs.logs.whole import Whole
 from mcrs.models.censoring import Censoring
 from mcrs.models.ratios import WeightedLog, weigh
 from mcrs.models.support import Gaps, find_gaps
@@ -52,7 +53,6 @@ class Round(enum.Enum):
 
     CENSORING = enum.auto()
     FIT = enum.auto()
-    """Those two need no policy, so all the policies share their states."""
     WEIGH = enum.auto()
     """Multiplies the ratios. Most estimators need no other round."""
     INFLUENCE = enum.auto()
@@ -64,6 +64,8 @@ class Pass(Record, abc.ABC):
 
     round = Round.WEIGH
     needs_common_labels = False
+    is_shared = False
+    """Whether it needs no policy, so that all the policies can share its state."""
 
     @classmethod
     @abc.abstractmethod
@@ -90,6 +92,8 @@ class Sample(Record):
     """Episodes that mcrs has just played need none of the checks on how they were logged."""
     balances_models: bool = False
     """Whether fitted tables may take out confounding by features. The log's own policy would need it left in."""
+    needs_per_decision: bool = False
+    needs_distribution: bool = False
     states: Mapping[type[Pass], Pass] = {}
     target: PolicyTable | None = None
     """Under the common labels, if there are any."""
@@ -109,6 +113,9 @@ class Sample(Record):
 
     def __getitem__(self, kind: type[State]) -> State:
         return cast(State, self.states[kind])
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"derived": {}}
 
     def has_taught(self, table: object) -> bool:
         """Whether `table` was learned from any of these episodes."""
@@ -131,19 +138,12 @@ class Part(Record):
     """One part of a log, matched to a sample's policy when a pass first asks for that."""
 
     log: Log
-    first_episode: int
-    """The episodes in the parts before it."""
-    whole: Partitions
+    whole: Whole
     sample: Sample
-
-    @functools.cached_property
-    def clusters(self) -> Ints | None:
-        return self.whole.cluster_numbers(self.log)
 
     @property
     def units(self) -> Ints:
-        """For each episode, the number in the whole log of its cluster, or else of itself."""
-        return self.first_episode + np.arange(len(self.log)) if self.clusters is None else self.clusters
+        return self.whole.units(self.log)
 
     @functools.cached_property
     def moves(self) -> MovesOfRows:
@@ -190,3 +190,17 @@ class Part(Record):
         weighted, sample = self.weighted, self.sample
         value_model = None if sample.value_model_of is None else sample.value_model_of(self)
         return PassSpec(weighted.log.spec, weighted.ratios, value_model, sample.estimand.gamma, sample.threads)
+
+    @functools.cached_property
+    def terms(self) -> dict[str, Any]:
+        """The fields of `EpisodeTerms` that the engine works out."""
+        terms = _native.episode_terms(self.spec, self.sample.needs_per_decision)
+        return terms | {"returns": self.log.reward} if terms["returns"] is None else terms
+
+    @functools.cached_property
+    def staying(self) -> Floats | None:
+        """Under censoring, the part of each episode's weight that is for staying under observation."""
+        if (by_step := self.weighted.ratios.staying) is None:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray(np.nan_to_num(np.multiply.reduceat(by_step, self.log.offsets[:-1]), posinf=1e100))

@@ -9,10 +9,11 @@ import numpy as np
 
 from mcrs.core.record import Record
 from mcrs.core.types import Floats
+from mcrs.estimators.bulk import NO_BULK, Bulk
 from mcrs.estimators.point import Design, PointEstimate
 from mcrs.results.verdict import ROUNDING
 
-LARGEST_KEPT = 100
+LARGEST_KEPT, LONGEST_TAIL = 100, 2000
 FINITE_SKEWNESS_K, FEWEST_LEVELS = 1 / 3, 10
 SCALE_BITS = 128
 
@@ -21,45 +22,54 @@ class EpisodeWeights(Record):
     """Each is mantissa × 2^(128 scale), which no horizon can take out of range."""
 
     mantissas: Floats
-    scales: Floats
+    scales: Floats | None
+    """`None` if all are 0."""
+    bulk: Bulk = NO_BULK
 
     def times(self, values: Floats | float) -> Floats:
         """The products as floats, which may overflow."""
         return self._shifted(self.mantissas * values, 0.0)
 
     def _shifted(self, mantissas: Floats, scale: float) -> Floats:
-        if not self._is_wide:
+        if self.scales is None:
             return mantissas
         with np.errstate(over="ignore"):
             return np.asarray(np.ldexp(mantissas, SCALE_BITS * (self.scales - scale).clip(-20, 20).astype(int)))
 
     @cached_property
-    def _is_wide(self) -> bool:
-        return bool(self.scales.any())
+    def top(self) -> float:
+        """The greatest scale."""
+        if self.scales is None or not self.mantissas.any():
+            return 0.0
+        return float(self.scales[self.mantissas > 0].max(initial=-np.inf))
 
     @cached_property
-    def _top(self) -> float:
-        is_scaled = self._is_wide and self.mantissas.any()
-        return float(self.scales[self.mantissas > 0].max(initial=-np.inf)) if is_scaled else 0.0
+    def episodes(self) -> int:
+        return self.bulk.episodes(self.mantissas)
 
     @cached_property
     def relative(self) -> Floats:
         """In proportion to the weights, with the largest in range."""
-        return self._shifted(self.mantissas, self._top)
+        return self._shifted(self.mantissas, self.top)
 
     @property
     def in_range(self) -> Floats:
         """The weights, unless they pass the range of floats: then any that have a mean far above 1 will do."""
-        return self.relative * 2.0**200 if self._top > 0 else self._shifted(self.mantissas, 0.0)
+        return self.relative * 2.0**200 if self.top > 0 else self._shifted(self.mantissas, 0.0)
+
+    @property
+    def greatest(self) -> float:
+        """Of those `in_range`."""
+        return float(self.bulk.real(self.in_range).max())
 
     @cached_property
     def total(self) -> float:
         """Of the relative weights."""
-        return float(self.relative.sum())
+        return self.bulk.sum(self.relative)
 
     @cached_property
     def _squares(self) -> float:
-        return float(np.einsum("i,i", self.relative, self.relative))
+        return self.bulk.sum_of_squares(self.relative)
 
     @property
     def effective_sample_size(self) -> float:
@@ -68,25 +78,24 @@ class EpisodeWeights(Record):
     @cached_property
     def mean(self) -> tuple[float, float]:
         """With its standard error."""
-        n = len(self.mantissas)
+        n = self.episodes
         error = math.sqrt(max(self._squares - self.total**2 / n, 0) / (n * (n - 1))) if n > 1 else math.inf
-        if not self._is_wide:
+        if self.scales is None:
             return self.total / n, error
-        mean, error = EpisodeWeights(np.array([self.total / n, error]), np.full(2, self._top)).times(1.0).tolist()
+        mean, error = EpisodeWeights(np.array([self.total / n, error]), np.full(2, self.top)).times(1.0).tolist()
         return mean, error
 
     @cached_property
     def largest(self) -> Floats:
         """Enough of the largest relative weights for their tail to be fitted, in rising order."""
-        n = len(self.relative)
-        kept = min(n, max(_tail_length(n) + 1, LARGEST_KEPT))
-        return np.sort(np.partition(self.relative, n - kept)[n - kept :])
+        kept = min(self.episodes, max(_tail_length(self.episodes) + 1, LARGEST_KEPT))
+        return np.sort(np.partition(self.bulk.real(self.relative), -kept)[-kept:])
 
     @cached_property
     def pareto_k(self) -> float:
         """The shape of a generalised Pareto fit to the tail, as in Pareto-smoothed importance sampling
         (Vehtari and others, 2024): Zhang and Stephens's (2009) estimate, drawn a little towards 0.5."""
-        tail = self.largest[-_tail_length(len(self.relative)) - 1 :]
+        tail = self.largest[-_tail_length(self.episodes) - 1 :]
         excess = tail[tail > tail[0] * (1 + ROUNDING)] - tail[0]
         if len(excess) == 0 or (len(excess) >= 5 and excess[0] > excess[-1] * (1 - ROUNDING)):
             return -math.inf
@@ -110,16 +119,17 @@ class EpisodeWeights(Record):
 
 
 def _tail_length(n: int) -> int:
-    return math.ceil(min(n / 5, 3 * math.sqrt(n)))
+    return math.ceil(min(n / 5, 3 * math.sqrt(n), LONGEST_TAIL))
 
 
 def weighted_mean_of(weights: EpisodeWeights, values: Floats, design: Design) -> PointEstimate:
     if weights.total == 0:
         return PointEstimate(math.nan, np.zeros(len(values)), 1.0, weights.relative, design)
     # Measuring from one of the values keeps equal values exactly equal.
-    shift = values[weights.relative.argmax()]
+    bulk = design.bulk
+    shift = values[bulk.real(weights.relative).argmax()]
     influence = values - shift
-    excess = np.einsum("i,i", weights.relative, influence) / weights.total
+    excess = np.einsum("i,i", bulk.for_products(weights.relative), bulk.for_products(influence)) / weights.total
     influence -= excess
     influence *= weights.relative
     return PointEstimate(float(shift + excess), influence, 1 / weights.total, weights.relative, design)

@@ -29,6 +29,7 @@ from mcrs.evaluation.request import Request, Source
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Parts, in_memory
 from mcrs.logs.row_policies import RowRule
+from mcrs.logs.scans.scanned import Scanned
 from mcrs.logs.subgroups import subgroups
 from mcrs.results.comparison import Comparison, Differences
 from mcrs.results.estimate import Estimate, Interval
@@ -186,6 +187,7 @@ def _default_estimators(source: Sampler | Parts, queries: Mapping[Hashable, Quer
     if not any(isinstance(it.policy, str) for it in queries.values()):
         is_by_row = any(isinstance(it.policy, RowRule) for it in queries.values())
         is_stateless = isinstance(source, Log) and source.state is None
+        is_stateless |= isinstance(source, Scanned) and not source.reading.roles.several["state"]
         return ["wis", "wdr"] if is_by_row or is_stateless else ["wis", "wdr", "model"]
     return ["wis", "wdr"] if all(it.q is not None for it in queries.values()) else ["wis"]
 
@@ -202,7 +204,7 @@ def comparison_of(request: Request, samples: Samples) -> Comparison:
     level = bonferroni_level(uncertainty.level_in_a_group, len(samples) + 1)
     if uncertainty.method and not uncertainty.method.holds_at_any_size and 1 < len(samples) < MOST_CORRELATED:
         points = [*(it.points[0] for it in gains.values()), evidence(logged).mean_return]
-        level = simultaneous_level(uncertainty.level_in_a_group, [it.by_unit * it.unit for it in points])
+        level = simultaneous_level(uncertainty.level_in_a_group, [it.for_covariances for it in points])
 
     def difference(first: Hashable, second: Hashable) -> Estimate:
         quantity = Quantity(samples[first], name, request.estimator, samples[second])

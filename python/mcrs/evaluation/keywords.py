@@ -16,7 +16,7 @@ from mcrs.estimators.registry import ESTIMATORS, INTERVALS
 from mcrs.estimators.sample import Query
 from mcrs.evaluation.request import TABLE_OR_COLUMNS, Simulation
 from mcrs.logs.horizon import Estimand
-from mcrs.logs.partitions import Parts, as_parts
+from mcrs.logs.partitions import ENVIRONMENTS, Parts, as_parts
 from mcrs.logs.row_policies import RowRule
 from mcrs.models.censoring import LEARNED
 from mcrs.policy import RowPolicy
@@ -24,7 +24,7 @@ from mcrs.results.verdict import MARKOV
 
 
 def source(given: object) -> Sampler | Parts:
-    return given.sampler if isinstance(given, Environment) else as_parts(given)
+    return given.sampler if isinstance(given, Environment) else as_parts(given, ENVIRONMENTS)
 
 
 def query(

@@ -3,60 +3,120 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mcrs.core.types import Array, Floats, Learner, is_learner
-from mcrs.engine.run import Run, generator
+from mcrs.engine.run import ALONE, Run, draw_seed, generator
 from mcrs.estimators.sample import Query
 from mcrs.evaluation.passes import read_policies
 from mcrs.evaluation.request import Request
+from mcrs.logs.horizon import Horizon
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions, Parts, in_memory
 from mcrs.logs.row_policies import ESTIMATED, CrossFitted, Pool
+from mcrs.logs.scans.scanned import Scanned
 from mcrs.models.censoring import LEARNED, Censoring
 from mcrs.models.fitted_q import FittedQ
-from mcrs.models.learners import Fitting, Folding, behavior_of_fold, fold_pool, staying_of_fold
+from mcrs.models.learners import BehaviorModel, Fitting, Folding, StayingModels, fold_pool
 from mcrs.models.ratios import weigh
 
 FOLD = "the fold of each row"
+TRAINING_STEPS = 1_000_000  # of a scan
+Model = TypeVar("Model")
 
 
 def with_models_fitted(source: Parts, request: Request) -> Request:
-    if isinstance(request.query.behavior, Pool) and isinstance(source, (list, tuple)):
-        source = in_memory(source, "a pool")  # whose shares are those of the whole log
-    if not request.learners:
+    if not request.learners and not isinstance(request.query.behavior, Pool):
         return request._replace(source=source)
     for learner in request.query.behavior, request.censoring, *(it.q for it in request.queries.values()):
         if isinstance(learner, type):
             raise TypeError(f"{learner.__name__} is a class: pass an estimator, such as {learner.__name__}()")
-    whole, queries = read_policies(in_memory(source, "a scikit-learn estimator"), request.queries)
-    assert isinstance(whole, Log)
-    if not whole.features:
-        raise ValueError(
-            f"{request.learners[0]}= is a scikit-learn estimator, which needs features: name their columns with "
-            "from_frame(features=...). To go by the state, use behavior=Policy.estimate(log) and censoring='state'"
-        )
     with Run(request.resources) as run:
-        return _CrossFitting(whole, request._replace(queries=queries), run).finished()
+        request = _with_shares(source, request._replace(source=source), run)
+        if not request.learners:
+            return request
+        source = (
+            small_or_scanned(source) if isinstance(source, Scanned) else in_memory(source, "a scikit-learn estimator")
+        )
+        source, queries = read_policies(source, request.queries)
+        request, rng = request._replace(queries=queries), generator(0 if request.rng is None else request.rng)
+        if isinstance(source, Log):
+            return _CrossFitting(source, request, run, _Models(), rng).finished()
+        assert isinstance(source, Scanned)
+        parts = Partitions(source, request.estimand, run=run)
+        parts.survey()
+        models = _Models(parts.horizon, draw_seed(rng))
+        sample = source.share(0, TRAINING_STEPS / parts.steps, draw_seed(rng)).collected()
+        fitted = _CrossFitting(sample, request, run, models, rng).finished()
+        return fitted._replace(
+            source=source.changed(partial(_scored, request._replace(source=(), resources=ALONE), models))
+        )
+
+
+def small_or_scanned(scan: Scanned) -> Scanned | Log:
+    """In memory, if models could be fitted to all of it."""
+    return scan if sum(scan.each(attrgetter("n_steps"))) > TRAINING_STEPS else scan.collected()
+
+
+def _with_shares(source: Parts, request: Request, run: Run) -> Request:
+    """A pool's are those of the whole log."""
+    if not isinstance(pool := request.query.behavior, Pool) or isinstance(source, Log | Iterator):
+        return request
+    pool = pool._replace(shares=Partitions(source, run=run).total(pool.shares_in, partial(np.sum, axis=0)))
+    return request._replace(queries={name: it._replace(behavior=pool) for name, it in request.queries.items()})
+
+
+class _Models:
+    """Those of a scan are fitted to its sample, and kept for each of its parts."""
+
+    def __init__(self, horizon: Horizon | None = None, seed: int | None = None) -> None:
+        self.horizon, self.seed = horizon, seed
+        """Of the whole scan, and of its folds."""
+        self.by_fold: dict[tuple[Hashable, int], Any] = {}
+        self.folds: list[Hashable] | None = None
+        self.actions: list[Hashable] = []
+        self.features: Mapping[str, Array] = {}
+        """One row, which shows their types."""
+
+
+def _scored(request: Request, models: _Models, part: Log) -> Log:
+    scored = _CrossFitting(part, request, Run(ALONE), models, generator(0)).finished().source
+    assert isinstance(scored, Log)
+    return scored
 
 
 class _CrossFitting:
-    def __init__(self, whole: Log, request: Request, run: Run) -> None:
-        self._whole, self._request, self._run, self._done = whole, request, run, 0
-        partitions = Partitions(whole, request.estimand)
-        self._log = next(iter(partitions))
+    def __init__(self, whole: Log, request: Request, run: Run, models: _Models, rng: np.random.Generator) -> None:
+        if not whole.features:
+            raise ValueError(
+                f"{request.learners[0]}= is a scikit-learn estimator, which needs features: name their columns with "
+                "from_frame(features=...). To go by the state, use behavior=Policy.estimate(log) and censoring='state'"
+            )
+        self._whole, self._request, self._run, self._models, self._done = whole, request, run, models, 0
+        self._is_fitted, partitions, estimand = (
+            bool(models.by_fold),
+            Partitions(whole, request.estimand),
+            request.estimand,
+        )
+        log = next(iter(partitions))
+        models.features = models.features or {name: it[:1].copy() for name, it in log.features.items()}
+        self._log = log.changed(features={name: _like(it, models.features[name]) for name, it in log.features.items()})
         """Without the rows that the question leaves out, and with the columns so far."""
-        estimand = request.estimand
-        self._censoring = Censoring.of(partitions.horizon, estimand) if estimand.allows_censoring else None
-        rng = generator(0 if request.rng is None else request.rng)
-        self._folding, self._seed = Folding.of(self._log, request.folds, rng), int(rng.integers(2**31))
+        horizon = models.horizon or partitions.horizon
+        self._censoring = Censoring.of(horizon, estimand) if estimand.allows_censoring else None
+        if models.seed is None:
+            self._folding = Folding.of(log, request.folds, rng)
+        else:
+            self._folding = Folding.of_part(log, request.folds, models.seed, models.folds)
+        models.folds, self._seed = self._folding.labels, int(rng.integers(2**31))
         self._columns: dict[str, Array] = {}
         self._stop = threading.Event()
-        run.total, run.unit = len(request.learners) * len(self._folding.labels), "folds"
-        run.advance(0)
+        run.begin(len(request.learners) * len(self._folding.labels), "folds")
 
     def finished(self) -> Request:
         request = self._request
@@ -82,10 +142,16 @@ class _CrossFitting:
     def _fitting(self, role: str, learner: Learner) -> Fitting:
         return Fitting(role, learner, self._log, self._folding, self._seed, self._stop)
 
-    def _by_row(self, of_fold: Callable[[int], Floats]) -> Floats:
-        """Puts what each fold gives for its own rows, along a first axis, back in the log's order."""
-        folds = range(len(self._folding.labels))
-        found = []
+    def _by_row(self, key: Hashable, fit: Callable[[int], Model], predict: Callable[[Model, int], Floats]) -> Floats:
+        """Puts what each fold's model gives for its own rows, along a first axis, back in the log's order."""
+        folds, found, known = range(len(self._folding.labels)), [], self._models.by_fold
+
+        def of_fold(fold: int) -> Floats:
+            model = known[key, fold] if self._is_fitted else fit(fold)
+            if self._models.seed is not None:
+                known[key, fold] = model
+            return predict(model, fold)
+
         with fold_pool(self._run.threads, len(folds), self._stop) as mapped:
             for own in mapped(of_fold, folds):
                 found.append(own)
@@ -104,10 +170,12 @@ class _CrossFitting:
         if log.action is None:
             raise ValueError("behavior needs the log's actions to learn: name their column with from_frame(action=...)")
         taken = np.unique(log.action).astype(np.int64)
-        table = self._by_row(partial(behavior_of_fold, fitting, taken))
+        actions = self._models.actions = self._models.actions or [log.actions[it] for it in taken.tolist()]
+        fit = partial(BehaviorModel.fit, fitting, taken)
+        table = self._by_row("behavior", fit, lambda model, fold: model.predict(fitting, len(actions), fold))
         columns = {
-            log.actions[action]: self._add(f"the fitted probability of action {action}", column)
-            for action, column in zip(taken.tolist(), table.T, strict=True)
+            action: self._add(f"the fitted probability of action {place}", table[:, place])
+            for place, action in enumerate(actions)
         }
         folds = self._add(FOLD, np.array(self._folding.labels, object)[self._folding.of_rows])
         return CrossFitted(columns, ESTIMATED, folds=folds)
@@ -116,7 +184,9 @@ class _CrossFitting:
         fitting = self._fitting("censoring", learner)
         fitting.require_probabilities()
         assert self._censoring is not None
-        self._add(LEARNED, self._by_row(partial(staying_of_fold, fitting, self._censoring.risks(self._log))))
+        risks = self._censoring.risks(self._log)
+        fit = partial(StayingModels.fit, fitting, risks)
+        self._add(LEARNED, self._by_row("censoring", fit, lambda models, fold: models.predict(fitting, risks, fold)))
 
     def _regressor(self, learner: Learner) -> FittedQ:
         is_censored = np.zeros(self._log.n_steps, bool)
@@ -133,6 +203,14 @@ class _CrossFitting:
                 "to fit q, the policy must give a probability to each action, and not only to the logged one: use "
                 "Policy.from_columns"
             )
-        q, v = self._by_row(lambda fold: np.column_stack(fitted.of_fold(target, fold))).T
+        fit = partial(fitted.fit, target)
+        q, v = self._by_row(("q", name), fit, lambda models, fold: models.predict(fitted.fitting, target, fold)).T
         q_name, v_name = self._add(f"the fitted q of {name!r}", q), self._add(f"the fitted v of {name!r}", v)
         return query._replace(q=q_name, v=v_name, has_learned_q=True, faults_of_q=tuple(fitted.faults(target)))
+
+
+def _like(feature: Array, known: Array) -> Array:
+    """In a part, a column of labels may have nothing but nulls, or flags none at all."""
+    if known.dtype.kind != "O" or feature.dtype.kind == "O":
+        return feature
+    return np.where(feature == feature, feature.astype(object), np.array(None))

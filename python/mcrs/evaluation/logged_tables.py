@@ -1,6 +1,10 @@
 """Value tables from a log, and what the log shows about whether they can be trusted."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +15,24 @@ from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reading import read_table
 from mcrs.core.reduction import Reduction
 from mcrs.core.space import Space
-from mcrs.core.table import Table
+from mcrs.core.table import Table, merge_tables
 from mcrs.engine.moments import Moments
 from mcrs.engine.records import Cells, ClusteredSpec, PredictionSpec, Ratios, ValueModel
-from mcrs.engine.run import Run
-from mcrs.estimators.censoring import Cuts
+from mcrs.engine.run import ALONE, Resources, Run
 from mcrs.estimators.doubly_robust import Folds, fit_value_model
-from mcrs.estimators.sample import Part, Query, Sample
+from mcrs.estimators.sample import Part, Sample
 from mcrs.estimators.support import Support, assumptions, doubts, value_model_reasons
 from mcrs.evaluation.passes import read_policies
 from mcrs.evaluation.request import Request
 from mcrs.evaluation.tables import empty_sums, prediction_spec
+from mcrs.logs.episodes import as_log
 from mcrs.logs.horizon import TAIL_ADVICE, Estimand, Horizon, finishing_values
 from mcrs.logs.log import Log
-from mcrs.logs.partitions import Partitions, Parts
+from mcrs.logs.matching import widened
+from mcrs.logs.partitions import Partitions, Parts, in_memory
+from mcrs.logs.row_policies import RowRule
+from mcrs.logs.scans.scanned import Scanned
+from mcrs.logs.whole import Whole
 from mcrs.models.censoring import Censoring
 from mcrs.models.support import Gaps
 from mcrs.models.value_models import NEEDS_TABLE
@@ -33,40 +41,91 @@ from mcrs.results.sums import LostWeight, TableSums, Units
 from mcrs.results.values import Values
 
 
+class _Tabulated(NamedTuple):
+    sums: TableSums
+    support: Support
+    first: Space
+    """That of the first part."""
+
+    @staticmethod
+    def merge(parts: Sequence[_Tabulated]) -> _Tabulated:
+        sums, supports, spaces = zip(*parts, strict=True)
+        return _Tabulated(merge_sums(sums), Support.merge(supports), spaces[0])
+
+
 def tabulate_log(source: Parts, request: Request, cells: Cells, run: Run) -> Values:
-    source, queries = read_policies(source, request.queries)
-    request, log = request._replace(source=source, queries=queries), Partitions(source, trace=True)
-    log.join_clusters()
+    source, queries = read_policies(_with_whole_clusters(source), request.queries)
+    request, log = (
+        request._replace(source=(), queries=queries, resources=ALONE),
+        Partitions(source, trace=True, run=run),
+    )
     log.offer_alike([request.query.policy, request.query.behavior])
     censoring = None if request.estimand.censoring is None else _fitted_censoring(log, request.estimand)
     sample, origin = Sample(request.query, request.estimand, {}, censoring=censoring), origin_of(request.query.policy)
-    sums, support, first = Reduction(merge_sums), Reduction(Support.merge), None
     log.require_held_out(origin)
-    for piece in log:
-        if request.estimand.tail is None and censoring is None:
-            _require_uncut(piece)
-        part = Part(
-            _by_cluster(piece.tabular(actions=cells == "pairs")).rewarded(request.estimand.reward), 0, log, sample
-        )
-        sums.add(own := _tabulate(part, request, cells, run))
-        support.add(Support.map(part, sample))
-        first = first or own.space
-    if not isinstance(source, Log):
-        log.require_held_out(origin)
-    assert first is not None
-    sample = sample._replace(states={Support: support.total()}, provenance=log.provenance)
-    return Values(_with_findings(in_label_order(sums.total(), first), sample, request.estimator.takes_q))
+    if request.estimator.needs_value_model and request.query.q is None:
+        sample = _with_folds(log, sample, cells)
+    runner = run if log.is_one_log else Resources(1 if log.is_on_workers else run.threads, None, False)
+    reduction = Reduction(_Tabulated.merge)
+    with run.until_interrupted():
+        log.reduce(partial(_tabulated, request, cells, sample, runner), reduction)
+
+    def result() -> Values:
+        if not log.is_one_log:
+            log.require_held_out(origin)
+        sums, support, first = reduction.total()
+        seen = sample._replace(states={Support: support}, provenance=log.provenance)
+        return Values(_with_findings(in_label_order(sums, first), seen, request.estimator.takes_q))
+
+    return run.finish(result, has_work=bool(reduction.states))
+
+
+def _with_whole_clusters(source: Parts) -> Parts:
+    """A table must have all of a cluster's episodes at once."""
+    if isinstance(source, Scanned):
+        return source.collected() if source.reading.roles.several["cluster"] else source
+    has_clusters = isinstance(source, list | tuple) and source and as_log(source[0]).cluster is not None
+    return in_memory(source, "a table") if has_clusters else source
 
 
 def _fitted_censoring(log: Partitions, estimand: Estimand) -> Censoring | None:
     log.require_rereading("censoring")
-    horizon = reduce(Horizon.merge, (Horizon.of(part, estimand) for part in log))
+    horizon = log.total(partial(Horizon.of, estimand=estimand), partial(reduce, Horizon.merge))
     if (censoring := Censoring.of(horizon, estimand._replace(time_limit=None))) is None:
         return None
-    sample, cuts = Sample(Query(None), estimand, {}, censoring=censoring), Reduction(Cuts.merge)
-    for part in log:
-        cuts.add(Cuts.map(Part(part, 0, log, sample), sample))
-    return censoring.fitted(cuts.total().counts)
+    return censoring.fitted(log.total(censoring.count, partial(merge_tables, merge=np.add)))
+
+
+def _with_folds(log: Partitions, sample: Sample, cells: Cells) -> Sample:
+    """With the value model of all the parts, if there are several and they can be read again."""
+    policy, behavior = sample.query.policy, sample.query.behavior
+    if isinstance(policy, str):
+        raise ValueError(NEEDS_TABLE)
+    if log.is_one_log or not log.can_be_read_again:
+        return sample
+    log.require_rereading("dr")
+    labelled = log.unify([it for it in (policy, behavior) if it is not None])
+    target = None if isinstance(policy, RowRule | None) else widened(labelled, policy)[1]
+    folds = log.reduce(partial(_folds, cells, sample), Reduction(Folds.merge)).total()
+    return sample._replace(value_model_of=fit_value_model(sample._replace(states={Folds: folds}, target=target)))
+
+
+def _folds(cells: Cells, sample: Sample, log: Log, whole: Whole) -> Folds:
+    return Folds.map(_part(cells, sample, log, whole), sample)
+
+
+def _part(cells: Cells, sample: Sample, log: Log, whole: Whole) -> Part:
+    if sample.estimand.tail is None and sample.censoring is None:
+        _require_uncut(log)
+    return Part(_by_cluster(log.tabular(actions=cells == "pairs")).rewarded(sample.estimand.reward), whole, sample)
+
+
+def _tabulated(
+    request: Request, cells: Cells, sample: Sample, runner: Run | Resources, log: Log, whole: Whole
+) -> _Tabulated:
+    part = _part(cells, sample, log, whole)
+    sums = _tabulate(part, request, cells, runner if isinstance(runner, Run) else Run(runner))
+    return _Tabulated(sums, Support.map(part, sample), sums.space)
 
 
 def _by_cluster(log: Log) -> Log:
@@ -122,11 +181,11 @@ def _summed(sums: TableSums, spec: PredictionSpec, log: Log, run: Run) -> TableS
 
 
 def _value_model(part: Part) -> ValueModel:
-    """Each part is cross-fitted by itself."""
+    """Without a model of the whole log, each part is cross-fitted by itself."""
     sample, weighted = part.sample, part.weighted
+    if sample.value_model_of is not None:
+        return sample.value_model_of(part)
     if sample.query.q is None:
-        if isinstance(sample.query.policy, str):
-            raise ValueError(NEEDS_TABLE)
         folds = Folds.map(part._replace(log=weighted.log), sample)
         sample = sample._replace(states={Folds: folds}, target=weighted.target)
     return fit_value_model(sample)(part)

@@ -1,6 +1,7 @@
 """Reads a log into a `Sample` for each policy: the passes that the estimators need, in as few rounds as they allow."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from mcrs.core.origin import origin_of
@@ -16,20 +17,23 @@ from mcrs.estimators.frequencies import LoggedPairs
 from mcrs.estimators.markov import FiveFolds
 from mcrs.estimators.resampling import Resampling
 from mcrs.estimators.sample import Part, Pass, Query, Round, Sample
+from mcrs.estimators.summary import summarised
 from mcrs.estimators.support import Support
-from mcrs.estimators.terms import EpisodeTerms, UnclippedTerms
+from mcrs.estimators.terms import ByEpisode, EpisodeTerms, LoggedTerms, Sampling, UnclippedTerms
 from mcrs.evaluation.request import Request
 from mcrs.logs.log import Log
 from mcrs.logs.matching import widened, with_row_policy
 from mcrs.logs.partitions import Partitions, Parts
 from mcrs.logs.row_policies import RowRule
+from mcrs.logs.whole import Whole
 from mcrs.models.censoring import Censoring
 from mcrs.models.value_models import NEEDS_TABLE
 from mcrs.results.verdict import MARKOV
 
 Samples: TypeAlias = dict[Hashable, Sample]
-States: TypeAlias = dict[tuple[Hashable, type[Pass]], Pass]
-"""By the name of the policy, and the pass."""
+Key: TypeAlias = tuple[Hashable, type[Pass]]
+"""The name of a policy, and a pass."""
+States: TypeAlias = dict[Key, Pass]
 
 
 def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = False) -> Samples:
@@ -37,14 +41,26 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     source, queries = read_policies(source, request.queries)
     request, estimand = request._replace(queries=queries), request.estimand
     tables = [estimand.tail, *(table for query in queries.values() for table in (query.policy, query.q))]
-    partitions = Partitions(source, estimand, trace=any(origin_of(it).learned_from for it in tables))
-    balances = all(query.policy is not None for query in queries.values())
+    trace = any(origin_of(it).learned_from for it in tables)
+    partitions = Partitions(source, estimand, trace=trace, run=None if is_simulated else run)
     samples = {
-        name: Sample(query, estimand, {}, run.threads, is_simulated, balances) for name, query in queries.items()
+        name: Sample(
+            query,
+            estimand,
+            {},
+            1 if partitions.is_on_workers else run.threads,
+            is_simulated,
+            balances_models=all(it.policy is not None for it in queries.values()),
+            needs_per_decision=any(it.needs_per_decision for it in request.estimators.values()),
+            needs_distribution=request.needs_distribution,
+        )
+        for name, query in queries.items()
     }
     passes, samples = _planned(partitions, request, samples)
 
-    reader = _Reader(partitions, passes, run)
+    method = request.uncertainty.method
+    keeps_episodes = request.keeps_episodes or (request.needs_distribution and partitions.is_one_log)
+    reader = _Reader(partitions, passes, run, not keeps_episodes and (method is None or method.takes_summary))
     if Cuts in passes:
         samples = {
             name: it._replace(censoring=fitted_censoring(it))
@@ -55,14 +71,14 @@ def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = 
     samples = reader.read(Round.WEIGH, samples)
     for query in queries.values():
         partitions.require_held_out(origin_of(query.policy))  # it has seen every part by now
-    samples = reader.read(Round.INFLUENCE, samples)
+    samples = reader.finished(reader.read(Round.INFLUENCE, samples))
 
     logged = _of_logged_policy(next(iter(samples.values()))) if request.is_comparison else None
-    if request.uncertainty.method is not None and request.uncertainty.method.needs_resamples:
+    if method is not None and method.needs_resamples:
         resampling = Resampling(request.uncertainty.n_resamples, draw_seed(request.rng), run)
         for name, sample in samples.items():
             resamples = {
-                key: resampling.of_estimator(estimator, sample, (it[name] for it in reader.parts(samples)))
+                key: resampling.of_estimator(estimator, sample, reader.parts(name, sample))
                 for key, estimator in request.estimators.items()
             }
             samples[name] = sample._replace(resamples=resamples)
@@ -93,7 +109,7 @@ def _planned(partitions: Partitions, request: Request, samples: Samples) -> tupl
             samples = {name: it._replace(censoring=censoring) for name, it in samples.items()}
             passes.append(Cuts)
     if request.is_comparison:
-        passes.append(LoggedPairs)
+        passes += [LoggedPairs, LoggedTerms]
     return passes, samples
 
 
@@ -118,7 +134,11 @@ def _fitted(sample: Sample, request: Request, has_probabilities: bool) -> Sample
 
 def _of_logged_policy(sample: Sample) -> Sample:
     """The same episodes for the policy that made them, which takes no more reading."""
-    states = {EpisodeTerms: sample[EpisodeTerms].of_logged_policy(), Support: sample[Support].of_logged_policy()}
+    states = {
+        Sampling: sample[Sampling],
+        EpisodeTerms: sample[LoggedTerms],
+        Support: sample[Support].of_logged_policy(),
+    }
     return sample._replace(query=Query(None), derived={}, states=states, target=None, value_model_of=None)
 
 
@@ -135,7 +155,7 @@ def read_policies(source: Parts, queries: Mapping[Hashable, Query]) -> tuple[Par
 
 
 def passes_of(estimators: Iterable[Estimator], query: Query) -> list[type[Pass]]:
-    passes: list[type[Pass]] = [EpisodeTerms, Support]
+    passes: list[type[Pass]] = [EpisodeTerms, Sampling, Support]
     if query.clip is not None:
         passes.append(UnclippedTerms)
     for estimator in estimators:
@@ -157,47 +177,86 @@ def _under_common_labels(partitions: Partitions, samples: Samples) -> Samples:
     return samples | {name: samples[name]._replace(target=widened(labelled, it)[1]) for name, it in tables.items()}
 
 
-def _merged(by_part: Sequence[States]) -> States:
-    return {(name, kind): kind.merge([states[name, kind] for states in by_part]) for name, kind in by_part[0]}
+def _mapped(
+    keys: Sequence[Key],
+    samples: Samples,
+    takes_summary: bool,
+    log: Log,
+    whole: Whole,
+    parts: dict[Hashable, Part] | None = None,
+) -> States:
+    """Any `parts` keep what has been worked out, for the next round."""
+    parts = {} if parts is None else parts
+    for name, sample in samples.items():
+        parts.setdefault(name, Part(log, whole, sample))
+    states = {(name, kind): kind.map(parts[name], samples[name]) for name, kind in keys}
+    return _summarised(states, next(iter(samples.values())).threads) if takes_summary else states
+
+
+def _merged(takes_summary: bool, threads: int, by_part: Sequence[States]) -> States:
+    states = {(name, kind): kind.merge([states[name, kind] for states in by_part]) for name, kind in by_part[0]}
+    return _summarised(states, threads) if takes_summary and len(by_part) > 1 else states
+
+
+def _summarised(states: States, threads: int) -> States:
+    if any(isinstance(it, LoggedPairs) and it for it in states.values()):
+        return states
+    return states | summarised({key: it for key, it in states.items() if isinstance(it, ByEpisode)}, threads)
 
 
 class _Reader:
-    def __init__(self, partitions: Partitions, passes: Sequence[type[Pass]], run: Run) -> None:
-        self._partitions, self._passes, self._run = partitions, passes, run
-        self._latest: dict[Hashable, Part] = {}
+    """All the columns by episode must be of the same episodes. So parts are summarised as they are read, and in a later
+    round their earlier columns are made again; but one log is summarised only at the end."""
+
+    def __init__(self, partitions: Partitions, passes: Sequence[type[Pass]], run: Run, takes_summary: bool) -> None:
+        self._partitions, self._passes, self._run, self._takes_summary = partitions, passes, run, takes_summary
+        self._states: States = {}
+        self._parts: dict[Hashable, Part] = {}
+        """Of a log that is only one, which is then matched to each policy only once."""
 
     def read(self, round: Round, samples: Samples) -> Samples:
         """Maps each part with each of the round's passes, and merges their states."""
+        partitions, first = self._partitions, next(iter(samples))
         if not (passes := [it for it in self._passes if it.round is round]):
             return samples
-        if self._partitions.is_surveyed:
-            samples = {name: it._replace(horizon=self._partitions.horizon) for name, it in samples.items()}
-        is_shared = round in (Round.CENSORING, Round.FIT)
-        names = list(samples)[:1] if is_shared else list(samples)
-        reduction = Reduction(_merged)
+        takes_summary = self._takes_summary and round is Round.WEIGH and not partitions.is_one_log
+        if round is Round.INFLUENCE and samples[first][Sampling].bulk:
+            passes, takes_summary = [*passes, *(it for it in self._passes if _is_weighed_by_episode(it))], True
+        if partitions.is_surveyed:
+            samples = {name: it._replace(horizon=partitions.horizon) for name, it in samples.items()}
+        keys = [(name, it) for name in samples for it in passes if name == first or not it.is_shared]
+        map = partial(_mapped, keys, samples, takes_summary)
+        reduction = Reduction(partial(_merged, takes_summary, samples[first].threads))
         with self._run.until_interrupted():
-            for parts in self.parts(samples):
-                reduction.add({(name, it): it.map(parts[name], samples[name]) for name in names for it in passes})
+            partitions.reduce(partial(map, parts=self._parts) if partitions.is_one_log else map, reduction)
         if self._run.is_interrupted:
             if rereads(self._passes) or not reduction.states:
                 raise KeyboardInterrupt
-            self._partitions.checker.check()  # if the parts so far make no log, `Interrupted` has no result
-        if is_shared:
-            self._latest = {}  # they know nothing of the models
-        states, horizon, provenance = reduction.total(), self._partitions.horizon, self._partitions.provenance
-        read = {}
-        for name, sample in samples.items():
-            own = {**sample.states, **{it: states[names[0] if is_shared else name, it] for it in passes}}
-            limit = horizon.time_limit(sample.estimand)
-            read[name] = sample._replace(states=own, horizon=horizon, time_limit=limit, provenance=provenance)
-        return read
+            partitions.checker.check()  # if the parts so far make no log, `Interrupted` has no result
+        if round in (Round.CENSORING, Round.FIT):
+            self._parts = {}  # they know nothing of the models
+        self._states |= reduction.total()
+        known = {"horizon": partitions.horizon, "provenance": partitions.provenance}
+        limit = partitions.horizon.time_limit(samples[first].estimand)
+        return {name: it._replace(time_limit=limit, **known) for name, it in self._with_states(samples).items()}
 
-    def parts(self, samples: Samples) -> Iterator[dict[Hashable, Part]]:
-        """Each part, for each policy. A log of one part is matched to the policies only once."""
-        first_episode, name = 0, next(iter(samples))
-        for log in self._partitions:
-            known = self._latest.get(name)
-            if known is None or known.log is not log:
-                self._latest = {key: Part(log, first_episode, self._partitions, it) for key, it in samples.items()}
-            yield self._latest
-            first_episode += len(log)
+    def finished(self, samples: Samples) -> Samples:
+        if not (self._takes_summary and self._partitions.is_one_log):
+            return samples
+        self._states, self._parts = _summarised(self._states, self._run.threads), {}
+        return self._with_states(samples)
+
+    def _with_states(self, samples: Samples) -> Samples:
+        states = self._states.items()
+        return {
+            name: it._replace(states={kind: state for (own, kind), state in states if kind.is_shared or own == name})
+            for name, it in samples.items()
+        }
+
+    def parts(self, name: Hashable, sample: Sample) -> Iterator[Part]:
+        for log, whole in self._partitions.located():
+            yield self._parts.get(name) or Part(log, whole, sample)
+
+
+def _is_weighed_by_episode(kind: type[Pass]) -> bool:
+    return issubclass(kind, ByEpisode) and kind.round is Round.WEIGH

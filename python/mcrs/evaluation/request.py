@@ -11,13 +11,13 @@ from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.intervals import Uncertainty
 from mcrs.estimators.registry import ESTIMATORS
 from mcrs.estimators.sample import Query
-from mcrs.logs.episodes import Episodes
+from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.horizon import Estimand
 from mcrs.logs.partitions import Parts
 
 TABLE_OR_COLUMNS = "give either q= a table, from which v follows, or both q= and v= the names of extra columns"
 FOLDS = 5
-Source: TypeAlias = Environment | Episodes | Iterable[Episodes]
+Source: TypeAlias = Environment | Episodes | Scan | Iterable[Episodes]
 
 
 class Simulation(NamedTuple):
@@ -45,6 +45,9 @@ class Request(NamedTuple):
     censoring: Learner | None = None
     """If there is one, the estimand names the column that its predictions will be."""
     is_comparison: bool = False
+    needs_distribution: bool = False
+    keeps_episodes: bool = False
+    """Whether the caller needs a number for each, and not a summary."""
 
     @property
     def learners(self) -> list[str]:
@@ -76,7 +79,8 @@ class Request(NamedTuple):
             self._check_for_environment()
         else:
             refuse(self.simulation, "on a log, whose episodes are already there", *Simulation._fields)
-            refuse(self.resources, "on a log, whose episodes are already there", "executor")
+            if not isinstance(self.source, list | tuple):
+                refuse(self.resources, "on a log that is not a list of parts. A Dask frame has its own", "executor")
             if any(query.policy is None for query in self.queries.values()):
                 where = "without a policy: the question is then about the policy that made the log"
                 refuse(self.query, where, "behavior", "clip")

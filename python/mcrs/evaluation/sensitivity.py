@@ -24,7 +24,7 @@ from mcrs.evaluation.comparison import comparison_of
 from mcrs.evaluation.learning import with_models_fitted
 from mcrs.evaluation.passes import read_log, read_policies
 from mcrs.evaluation.request import Request, Simulation
-from mcrs.logs.episodes import Episodes
+from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.partitions import Partitions, as_parts, in_memory
 from mcrs.models.confounding import OneStep, Outcomes, Sequences
 from mcrs.models.ratios import by_row
@@ -44,7 +44,7 @@ Shift = Callable[[float, int], PointEstimate]
 
 @documented()
 def sensitivity(
-    source: Episodes | Iterable[Episodes],
+    source: Episodes | Scan | Iterable[Episodes],
     policy: PolicyLike | str,
     *,
     strengths: ArrayLike = (1, 1.1, 1.25, 1.5, 2, 3),
@@ -79,8 +79,8 @@ def sensitivity(
 
     Parameters
     ----------
-    source : Episodes or list of Episodes
-        A log.
+    source : Episodes, list of Episodes or Scan
+        A log, which is read into memory.
     policy : policy-like or str
         The target policy, in any form that `policy_value` takes.
     strengths : float or array_like
@@ -116,6 +116,7 @@ def sensitivity(
         rng,
         *keywords.learning(folds, censoring),
         is_comparison=True,
+        keeps_episodes=True,
     ).checked()
     if Partitions(log, request.estimand).horizon.longest > 1 and not request.estimand.is_markov:
         raise ValueError(
@@ -130,7 +131,7 @@ def sensitivity(
 
 def _shift(request: Request, sample: Sample, run: Run) -> Shift:
     partitions, seen = Partitions(request.log, request.estimand), evidence(sample)
-    part = Part(next(iter(partitions)), 0, partitions, sample)
+    part = Part(*next(partitions.located()), sample)
     weighted, is_one_step = (
         part.weighted,
         sample.horizon.longest == 1 and not (sample.censoring and sample.censoring.falls_short),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mcrs.core.docstrings import documented
 from mcrs.core.types import DEFAULT, Executor, Learner, PolicyLike, Seed, StartLike, StepLimit, TableLike
 from mcrs.engine.run import Resources
-from mcrs.estimators import report
+from mcrs.estimators.distribution import distribution
 from mcrs.evaluation import keywords
 from mcrs.evaluation.answer import answer, one_value
 from mcrs.evaluation.passes import Samples
@@ -163,10 +163,11 @@ def return_distribution(
         Resources(threads, executor, progress),
         rng,
         *keywords.learning(folds, censoring),
+        needs_distribution=True,
     )
     with request.checked().run() as run:
         return answer(request, run, _distribution)
 
 
 def _distribution(request: Request, samples: Samples) -> Distribution:
-    return report.distribution(samples[None], request.uncertainty.level)
+    return distribution(samples[None], request.uncertainty.level)

@@ -49,7 +49,8 @@ def columns_of(frame: Any) -> tuple[list[Hashable], Callable[[int], object]]:
         other = narwhals.from_native(frame, eager_only=True)
     except TypeError:
         raise TypeError(
-            f"expected a pandas, Polars or PyArrow table (collect a lazy one), or a dict of columns, not {shown(frame)}"
+            f"expected a pandas, Polars or PyArrow table, or a dict of columns, not {shown(frame)}. "
+            "Read a lazy table with Episodes.scan"
         ) from None
     return list(other.columns), lambda place: other[:, place].to_numpy()
 

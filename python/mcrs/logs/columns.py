@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,11 +21,26 @@ Keys: TypeAlias = tuple[Array, Array | None]
 """A number for each row, which is its label or its place among the distinct labels; and those, if so."""
 
 
+class Stretch(NamedTuple):
+    """Where some rows lie in a table that is scanned. Nothing will change their memory."""
+
+    first_row: int | None
+    """`None` if it is unknown."""
+    first_id: int = 0
+    """For episodes that have none."""
+    positions: Ints | None = None
+    """If an engine has sorted them, where each one was."""
+
+
+WHOLE_FRAME = Stretch(0)
+
+
 class Frame:
     """Rows are counted from 0 as the user has them, whatever has been dropped or sorted since."""
 
-    def __init__(self, frame: object, *, exact_labels: bool = True) -> None:
+    def __init__(self, frame: object, *, exact_labels: bool = True, stretch: Stretch = WHOLE_FRAME) -> None:
         self.names, self._column_at = arrays.columns_of(frame)
+        self.stretch = stretch
         self._exact_labels = exact_labels
         self._arrays: dict[Hashable, Array] = {}
         self._respelt: dict[Hashable, dict[str, str]] = {}
@@ -59,8 +74,9 @@ class Frame:
     def keeps_order(self) -> bool:
         return self.sorting is None and self._kept is None
 
-    def drop_empty_rows(self, probe: Hashable) -> None:
-        """Drops rows with nothing in any column. There can be some only where the column `probe` has gaps."""
+    def drop_empty_rows(self, probe: Hashable) -> int:
+        """Drops rows with nothing in any column, and counts the rest. There can be some only where the column `probe`
+        has gaps."""
         empty = missing(self.raw(probe))
         if empty.any():
             for place, name in enumerate(self.names):
@@ -68,8 +84,10 @@ class Frame:
         if empty.any():
             self._kept, self._arrays = np.flatnonzero(~empty), {}
             self.length = len(self._kept)
-        if self.length == 0:
-            raise ValueError("the frame has no rows")
+        return self.length
+
+    def describe_episodes(self, keys: Array, distinct: Array | None = None) -> None:
+        self.describe_row = lambda row: f" (episode {plain(keys[row] if distinct is None else distinct[keys[row]])!r})"
 
     def raw(self, name: Hashable) -> Array:
         """The column, which may be the user's own memory."""
@@ -118,8 +136,9 @@ class Frame:
         if (place := first_true(wrong)) is not None:
             row = place if self.sorting is None else self.sorting.origin(place)
             row = row if self._kept is None else int(self._kept[row])
-            value = plain(self.raw(name)[place])
-            raise ValueError(f"column {name!r} has {shown(value)} in row {row}{self.describe_row(place)}: {complaint}")
+            value, first = plain(self.raw(name)[place]), self.stretch.first_row
+            where = "a row" if first is None else f"row {first + row}"
+            raise ValueError(f"column {name!r} has {shown(value)} in {where}{self.describe_row(place)}: {complaint}")
 
     def complete(self, name: Hashable) -> Array:
         column = self.raw(name)
@@ -128,13 +147,13 @@ class Frame:
         return column
 
     def numbers(self, name: Hashable) -> Floats:
-        """A copy, with every number finite."""
+        """In memory that the user cannot change, with every number finite."""
         column = self.raw(name)
         if column.dtype.kind in "mM":
             self.refuse(name, ~missing(column), "that is a time, and not a number. Divide durations by a unit")
         if column.dtype.kind not in "biuf":
             self.refuse(name, not_numbers(self.complete(name)), "that is not a number")
-        numbers = column.astype(float, copy=self.sorting is None)
+        numbers = column.astype(float, copy=self.sorting is None and self.stretch is WHOLE_FRAME)
         if not np.isfinite(numbers).all():
             self.complete(name)
             self.refuse(name, ~np.isfinite(numbers), "every number must be finite")

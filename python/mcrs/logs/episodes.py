@@ -1,4 +1,4 @@
-"""`Episodes`: a log as users have it."""
+"""A log as users have it: `Episodes` in memory, or a `Scan`."""
 
 from __future__ import annotations
 
@@ -11,17 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcrs import _native
-from mcrs.core.arguments import first_true, flag, frozen, number, shown, whole
+from mcrs.core.arguments import MAX_SIZE, first_true, flag, frozen, number, shown, whole
+from mcrs.core.docstrings import documented
 from mcrs.core.labels import Names, plain
 from mcrs.core.reading import read_table
 from mcrs.core.types import DEFAULT, Axes, Codes, Floats, Ints, PolicyLike, Seed, TableLike
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_paths
-from mcrs.engine.run import generator
-from mcrs.logs.frames import ROLES, Name, read_episodes
+from mcrs.engine.run import draw_seed, generator
+from mcrs.logs.frames import read_episodes
 from mcrs.logs.horizon import finishing_values
 from mcrs.logs.log import BY_STEP, Log, LogColumns
 from mcrs.logs.minari import read_minari
+from mcrs.logs.roles import ROLES, Keywords, Name
+from mcrs.logs.scans.reading import Reading, lazy_table
+from mcrs.logs.scans.scanned import Scanned
+
+PART_ROWS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,9 +213,53 @@ class Episodes(LogColumns, Result, kw_only=True):
         array([2., 5.])
         """
         names = state, action, next_state, episode, step, reward, behavior_prob, behavior_logp, terminated, truncated
-        roles = dict(zip(ROLES, (*names, cluster, weight), strict=True))
-        flags = {"exact_labels": flag("exact_labels", exact_labels), "is_estimated": flag("estimated", estimated)}
-        return Episodes(read_episodes(frame, roles, extra, features, **flags))
+        keywords = _keywords((*names, cluster, weight), extra, features, exact_labels, estimated)
+        return Episodes(read_episodes(frame, keywords))
+
+    @staticmethod
+    @documented(like=from_frame)
+    def scan(
+        table: object,
+        *,
+        episode: Name = DEFAULT,
+        step: Name = DEFAULT,
+        state: Name | Iterable[str] = DEFAULT,
+        action: Name | Iterable[str] = DEFAULT,
+        reward: Name = DEFAULT,
+        behavior_prob: Name = DEFAULT,
+        behavior_logp: Name = DEFAULT,
+        next_state: Name | Iterable[str] = DEFAULT,
+        terminated: Name = DEFAULT,
+        truncated: Name = DEFAULT,
+        cluster: str | Iterable[str] | None = None,
+        weight: str | None = None,
+        features: str | Iterable[str] = (),
+        extra: str | Iterable[str] = (),
+        estimated: bool = False,
+        exact_labels: bool = False,
+        part_rows: int = PART_ROWS,
+    ) -> Scan:
+        """Take a log from a table that stays where it is stored, at any size.
+
+        The keywords are those of `from_frame`, and so are the results of any call that takes the log. Nothing is read
+        until then, and only the columns that are needed. If the rows are not in order of episode, the table's own
+        engine sorts them.
+
+        Parameters
+        ----------
+        table : LazyFrame, Dataset, DuckDBPyRelation or DataFrame
+            A Polars lazy frame, a PyArrow dataset, a DuckDB relation or a Dask frame.
+        part_rows : int
+            About how many rows to hold at once. A Dask frame goes by its own partitions.
+
+        Returns
+        -------
+        Scan
+        """
+        names = state, action, next_state, episode, step, reward, behavior_prob, behavior_logp, terminated, truncated
+        keywords = _keywords((*names, cluster, weight), extra, features, exact_labels, estimated)
+        reading = Reading(lazy_table(table), keywords, whole("part_rows", part_rows, high=MAX_SIZE))
+        return Scan(Scanned(reading), reading.roles.needed)
 
     @staticmethod
     def from_minari(dataset: object, *, behavior_prob: float | str | PolicyLike | None = None) -> Episodes:
@@ -417,8 +467,76 @@ class Episodes(LogColumns, Result, kw_only=True):
         return columns
 
 
+def _keywords(names: tuple[object, ...], extra: object, features: object, exact: bool, estimated: bool) -> Keywords:
+    roles = dict(zip(ROLES, map(_listed, names), strict=True))
+    return Keywords(roles, _listed(extra), _listed(features), flag("exact_labels", exact), flag("estimated", estimated))
+
+
+def _listed(names: object) -> object:
+    return list(names) if isinstance(names, Iterator) else names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan:
+    """A log that stays where it is stored, as `Episodes.scan` gives. Every call that takes a log reads it afresh.
+
+    `len(scan)` counts its episodes, by reading them.
+
+    Attributes
+    ----------
+    scanned : object
+        For mcrs's own use, and may change in any release.
+    columns : list
+        The names of those that are read.
+    """
+
+    scanned: Scanned
+    columns: list[Any]
+
+    def __repr__(self) -> str:
+        return f"A scan of the columns {self.columns}"
+
+    def __len__(self) -> int:
+        return sum(self.scanned.afresh().each(len))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def collect(self) -> Episodes:
+        """Read the whole log into memory.
+
+        Returns
+        -------
+        Episodes
+        """
+        return Episodes(self.scanned.afresh().collected())
+
+    def split(self, fraction: float, rng: Seed = None) -> tuple[Scan, Scan]:
+        """Split the episodes at random, without reading them.
+
+        Each cluster, or else each episode, goes one way or the other by a hash of its id. So the share is `fraction`
+        on average, and episodes that are added to the table later move none of the others.
+
+        Parameters
+        ----------
+        fraction : float
+            The chance of going in the first scan.
+        rng : int or numpy.random.Generator, optional
+            Anything that `numpy.random.default_rng` takes.
+
+        Returns
+        -------
+        (Scan, Scan)
+        """
+        fraction, seed = number("fraction", fraction, 0, 1, ends="()"), draw_seed(rng)
+        first, second = self.scanned.share(0, fraction, seed), self.scanned.share(fraction, 1, seed)
+        return Scan(first, self.columns), Scan(second, self.columns)
+
+
 def as_log(given: object) -> Log:
     log = given.log if isinstance(given, Episodes) else given
+    if isinstance(log, Scan):
+        raise TypeError("expected Episodes, not a scan: make one scan of all the files, or call its collect()")
     if not isinstance(log, Log):
         raise TypeError(f"expected Episodes, not {shown(given)}. Read a data frame with Episodes.from_frame")
     return log

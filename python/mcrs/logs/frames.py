@@ -3,98 +3,56 @@
 import datetime
 import numbers
 from collections.abc import Hashable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 
 from mcrs._native import MIN_PROBABILITY
-from mcrs.core.arguments import as_list, shown, table_size
-from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, plain, union
+from mcrs.core.arguments import shown, table_size
+from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, union
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
-from mcrs.core.types import DEFAULT, Array, Codes, Default, Flags, Floats, Ints
-from mcrs.logs.columns import Frame, are_hashable, coded, missing, normalised
+from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints
+from mcrs.logs.columns import WHOLE_FRAME, Frame, Stretch, are_hashable, coded, missing, normalised
 from mcrs.logs.log import Log, Reading
+from mcrs.logs.roles import LABEL_ROLES, TIMESTAMPS, Columns, Keywords, Roles, find_roles, named
 from mcrs.logs.sorting import BucketSort
 
-LABEL_ROLES = "state", "action", "next_state"  # which may each take several columns
-COLUMN_ROLES = "episode", "step", "reward", "behavior_prob", "behavior_logp", "terminated", "truncated"
-ROLES = *LABEL_ROLES, *COLUMN_ROLES, "cluster", "weight"
-# Columns' names are compared as `normalised`.
-OTHER_NAMES = {
-    "terminated": {"isterminated", "terminateds", "termination", "terminations", "wasterminated"},
-    "truncated": {"istruncated", "truncateds", "truncation", "truncations", "wastruncated", "timelimittruncated"},
-    "step": {"timestep", "timesteps", "stepid", "stepidx", "stepindex", "stepno", "stepnum", "stepnumber"},
-}
-AMBIGUOUS_FLAGS = {
-    f"{prefix}{word}{ending}"
-    for word in ("done", "last", "terminal", "timeout", "timedout", "censored", "ended", "finished", "trunc")
-    for prefix in ("", "is", "episode")
-    for ending in ("", "s")
-} - {"last", "lasts"}
-TIMESTAMPS = {"ts", "timestamp", "datetime", "date"}
-MAYBE_STEPS = TIMESTAMPS | {"t", "time", "steps", "bloc", "turn", "round", "period", "stage"}
 EARLIEST_UNIX_TIME = 1e9
 ROUNDING = 1e-6  # by which a probability may pass 1
 MAX_WEIGHT = 1e30
 FEWEST_CONTINUOUS, OWN_STATES = 20, 0.8  # states, and their share of the rows
 IMPOSSIBLE_ACTION = "an action that was taken cannot have had a probability of 0"
+APART = "this episode's rows are apart, so their order is unclear. Name a step= column"
+NO_ROWS = "the frame has no rows"
 NO_COLUMN = range(1), None  # the labels and codes of states or actions that a log lacks
 
-Name: TypeAlias = str | Default | None
-Columns: TypeAlias = list[Hashable]  # by name
-Roles: TypeAlias = Mapping[str, object]  # the keywords of `Episodes.from_frame` that name columns
+
+def read_episodes(frame: object, keywords: Keywords) -> Log:
+    table = Frame(frame, exact_labels=keywords.exact_labels)
+    if (log := _read(table, find_roles(table, keywords))) is None:
+        raise ValueError(NO_ROWS)
+    return log
 
 
-def read_episodes(
-    frame: object,
-    roles: Roles,
-    extra: object = (),
-    features: object = (),
-    *,
-    exact_labels: bool = False,
-    is_estimated: bool = False,
-) -> Log:
-    table = Frame(frame, exact_labels=exact_labels)
-    state_names, action_names, next_names = (_several(table, role, roles[role]) for role in LABEL_ROLES)
-    names = {role: table.find(role, roles[role]) for role in COLUMN_ROLES}
-    table.require("reward", roles["reward"])
-    if roles["episode"] is not None:
-        advice = ", or pass episode=None if flags end the episodes or each row is one"
-        table.require("episode", roles["episode"], advice)
-    elif roles["step"] not in (None, DEFAULT):
-        raise ValueError("step makes no sense with episode=None, which takes the rows in their order")
-    extra_names, feature_names = _several(table, "extra", extra), _several(table, "features", features)
-    for name in feature_names:
-        if name in (*action_names, names["reward"], *next_names):
-            raise ValueError(f"{name!r} cannot be among the features, which must be known before the action is chosen")
-    cluster_names, weight_name = (
-        _several(table, "cluster", roles.get("cluster")),
-        table.find("weight", roles.get("weight")),
-    )
-    used = {*names.values(), *extra_names, *cluster_names, weight_name, *state_names, *action_names, *next_names}
-    # A feature may still be the step, or show that the rows are out of order.
-    unused = [name for name in table.names if name not in used]
-    for role, others in OTHER_NAMES.items():
-        if names[role] is None and roles[role] is DEFAULT:
-            candidates = [name for name in unused if normalised(name) in others]
-            if len(candidates) > 1:
-                raise ValueError(f"the columns {candidates} could each be {role}: name one, with {role}=")
-            names[role] = candidates[0] if candidates else None
-    # Where flags are all that ends episodes, a forgotten one would join two of them.
-    open_roles = ("terminated",) if names["episode"] is not None else ("terminated", "truncated")
-    if roles["terminated"] is not None and any(names[role] is None and roles[role] is DEFAULT for role in open_roles):
-        _refuse_ambiguous_flags(table, [name for name in unused if name not in feature_names])
+def read_part(frame: object, roles: Roles, stretch: Stretch) -> Log | None:
+    """`None` if no row counts."""
+    return _read(Frame(frame, exact_labels=roles.keywords.exact_labels, stretch=stretch), roles)
 
-    table.drop_empty_rows(names["reward"])
+
+def _read(table: Frame, roles: Roles) -> Log | None:
+    names, (given, _, _, exact_labels, is_estimated) = roles.columns, roles.keywords
+    state_names, action_names, next_names = (roles.several[role] for role in LABEL_ROLES)
+    extra_names, feature_names = roles.several["extra"], roles.several["features"]
+    _refuse_ambiguous_flags(table, roles.maybe_flags)
+    if not table.drop_empty_rows(names["reward"]):
+        return None
     offsets, ids, steps = None, None, None
     if names["episode"] is not None:
         offsets, ids, steps = _sort_into_episodes(table, names["episode"], names["step"])
-        if names["step"] is None and roles["step"] is DEFAULT:
-            _refuse_other_orders(table, [name for name in unused if normalised(name) in MAYBE_STEPS], offsets)
+        _refuse_other_orders(table, roles.maybe_steps, offsets)
     offsets, truncated, is_flagged = _endings(table, names["terminated"], names["truncated"], offsets)
     reward = table.numbers(names["reward"])
-    probabilities = _probabilities(table, names["behavior_prob"], names["behavior_logp"], roles)
+    probabilities = _probabilities(table, names["behavior_prob"], names["behavior_logp"], given)
     if is_estimated and probabilities is None:
         raise ValueError("estimated=True is about the behaviour probabilities: name their column with behavior_prob=")
     extras = {str(name): table.labels(name) if table.holds_text(name) else table.numbers(name) for name in extra_names}
@@ -108,9 +66,9 @@ def read_episodes(
             last_rows = offsets[1:][truncated] - 1
             states, last_state[truncated] = _last_states(table, next_names, state_names, last_rows, states)
     reading = Reading(table.length, table.keeps_order, exact_labels, ids is not None, is_flagged, steps)
-    ids = np.arange(len(truncated)) if ids is None else ids
+    ids = np.arange(table.stretch.first_id, table.stretch.first_id + len(truncated)) if ids is None else ids
     columns = offsets, reward, truncated, last_state, ids
-    cluster, weight = _clusters(table, cluster_names, offsets), _weights(table, weight_name, offsets)
+    cluster, weight = _clusters(table, roles.several["cluster"], offsets), _weights(table, names["weight"], offsets)
     by_step = state, action, probabilities, extras
     log = Log(*columns, states, actions, *by_step, cluster=cluster, weight=weight, reading=reading)
     return log._replace(
@@ -146,7 +104,7 @@ def _weights(table: Frame, name: Hashable, offsets: Ints) -> Floats | None:
     table.refuse(name, weights < 0, "a sampling weight cannot be negative")
     is_extreme = (weights > 0) & ((weights < 1 / MAX_WEIGHT) | (weights > MAX_WEIGHT))
     table.refuse(name, is_extreme, f"sampling weights other than 0 must be from {1 / MAX_WEIGHT:g} to {MAX_WEIGHT:g}")
-    if not weights.any():
+    if not weights.any() and table.stretch is WHOLE_FRAME:
         raise ValueError(f"every sampling weight in column {name!r} is 0")
     return _by_episode(table, name, weights, offsets, "a sampling weight belongs to a whole episode")
 
@@ -186,13 +144,9 @@ def _is_an_order(column: Array, falls: Flags, offsets: Ints) -> bool:
     return bool((origins == np.sort(origins)[len(origins) // 2]).mean() > 2 / 3 or falls[1:][is_inner].mean() > 0.99)
 
 
-def _several(table: Frame, role: str, names: object) -> Columns:
-    return [found for name in as_list(names) if (found := table.find(role, name)) is not None]
-
-
-def _refuse_ambiguous_flags(table: Frame, unused: Columns) -> None:
-    for name in unused:
-        if normalised(name) in AMBIGUOUS_FLAGS and table.holds_flags(name):
+def _refuse_ambiguous_flags(table: Frame, candidates: Columns) -> None:
+    for name in candidates:
+        if table.holds_flags(name):
             raise ValueError(
                 f"the column {name!r} means different things in different tools. Pass terminated={name!r} if it marks "
                 f"real endings, truncated={name!r} if it marks episodes that were cut short, or terminated=None if "
@@ -204,7 +158,7 @@ def _sort_into_episodes(table: Frame, episode: Hashable, step: Hashable) -> tupl
     """Sorts the table by episode and step, unless it already is. Gives the offsets, and each episode's id and its
     first and last step."""
     key, distinct = table.keys([episode], are_ids=True)
-    table.describe_row = lambda row: f" (episode {plain(key[row] if distinct is None else distinct[key[row]])!r})"
+    table.describe_episodes(key, distinct)
     time = None if step is None else _times(table, step)
 
     def boundaries() -> tuple[Flags, Ints]:
@@ -213,13 +167,15 @@ def _sort_into_episodes(table: Frame, episode: Hashable, step: Hashable) -> tupl
 
     changes, offsets = boundaries()
     heads = key[offsets[:-1]]
+    if time is None and (positions := table.stretch.positions) is not None and table.keeps_order:
+        table.refuse(episode, np.append(False, (np.diff(positions) != 1) & ~changes), APART)
     if not ((heads[1:] > heads[:-1]).all() and (time is None or ((time[1:] > time[:-1]) | changes).all())):
         if time is None and len(np.unique(heads)) < len(heads):
             resumed = np.delete(offsets[:-1], np.unique(heads, return_index=True)[1])
-            complaint = "this episode's rows are apart, so their order is unclear. Name a step= column"
-            table.refuse(episode, np.arange(len(key)) == resumed[0], complaint)
+            table.refuse(episode, np.arange(len(key)) == resumed[0], APART)
         table.sorting = BucketSort()
         key, time = table.sorting.fit(key, time)
+        table.describe_episodes(key, distinct)
         changes, offsets = boundaries()
         if time is not None:
             table.refuse(step, np.concatenate([[False], (time[1:] == time[:-1]) & ~changes]), "this step is repeated")
@@ -299,7 +255,7 @@ def _endings(table: Frame, ended: Hashable, cut: Hashable, offsets: Ints | None)
     return offsets, is_flagged.copy() if ended is None else ~flags[ended][last], is_flagged
 
 
-def _probabilities(table: Frame, name: Hashable, log_name: Hashable, roles: Roles) -> Floats | None:
+def _probabilities(table: Frame, name: Hashable, log_name: Hashable, roles: Mapping[str, object]) -> Floats | None:
     if isinstance(roles["behavior_prob"], str) and isinstance(roles["behavior_logp"], str):
         raise ValueError("give behavior_prob or behavior_logp, not both")
     if log_name is not None and (name is None or roles["behavior_logp"] is not DEFAULT):
@@ -336,9 +292,10 @@ def _last_states(table: Frame, names: Columns, like: Columns, rows: Ints, states
 def read_policy_rows(frame: object, state: str, action: str, probability: str) -> PolicyTable:
     table = Frame(frame)
     column = table.require("probability", probability)
-    table.drop_empty_rows(column)
+    if not table.drop_empty_rows(column):
+        raise ValueError(NO_ROWS)
     (states, rows), (actions, columns) = (
-        coded(role, table.keys(_several(table, role, name) or [table.require(role, None)]), None)
+        coded(role, table.keys(named(table, role, name) or [table.require(role, None)]), None)
         for role, name in (("state", state), ("action", action))
     )
     table_size(len(states), len(actions))

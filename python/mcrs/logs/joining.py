@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mcrs.core.arguments import first_true
-from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, LabelIndex, Names, hashes, in_order, plain, spelling
+from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, LabelIndex, hashes, in_order, plain, spelling
 from mcrs.core.origin import COINCIDENCE, Fingerprints
 from mcrs.core.types import Array, Flags, Hashes, Ints
-from mcrs.logs.log import BY_EPISODE, Log, Reading, concatenated
+from mcrs.logs.log import BY_EPISODE, Log, Reading, SpeltNames, concatenated
 
 SAMPLED = 1024  # episodes of each part, to see whether it repeats another
 DESIGN = "cluster", "weight"
@@ -25,12 +25,25 @@ class Ends(NamedTuple):
     reading: Reading
 
 
+class Spellings:
+    def __init__(self) -> None:
+        self._labels: dict[tuple[str, str], Hashable] = {}
+
+    def add(self, names: SpeltNames) -> None:
+        for role, labels in names:
+            for label in labels:
+                if (other := self._labels.setdefault((role, spelling(label)), label)) != label:
+                    raise ValueError(
+                        f"one part has the {role} {other!r} and another {label!r}. Spell them alike or, if they are "
+                        "really two, read the parts with exact_labels=True"
+                    )
+
+
 class PartChecker:
     def __init__(self) -> None:
         self._ends: list[Ends] = []
         self._samples: list[Fingerprints] = []
         self._places: dict[object, list[Ints]] = {}
-        self._spellings: dict[tuple[str, str], Hashable] = {}
         self._has_column: dict[str, bool] = {}
         self._features: list[str] = []
         self._is_estimated = False
@@ -52,13 +65,6 @@ class PartChecker:
         self._places.setdefault(part.family, []).append(part.places)
         chosen = np.argpartition(hashes(part.ids), SAMPLED)[:SAMPLED] if len(part) > SAMPLED else None
         self._samples.append((part if chosen is None else part.rows_of(chosen, part.lengths[chosen])).fingerprints)
-        for role, labels in (("state", part.states), ("action", part.actions)):
-            for label in labels if isinstance(labels, Names) and not part.has_exact_labels else ():
-                if (other := self._spellings.setdefault((role, spelling(label)), label)) != label:
-                    raise ValueError(
-                        f"one part has the {role} {other!r} and another {label!r}. Spell them alike or, if they are "
-                        "really two, read the parts with exact_labels=True"
-                    )
 
     def check(self) -> None:
         if len(self._samples) < 2:
@@ -173,9 +179,10 @@ def rejoined(logs: list[Log]) -> Log | list[Log]:
     pieces, continues = _continuations(_ends(logs))
     if not continues.any() or len(_ends(logs)) < len(logs):
         return logs
-    checker = PartChecker()
+    checker, spellings = PartChecker(), Spellings()
     for log in logs:
         checker.add(log)
+        spellings.add(log.names)
     checker.check_repeats()
     whole = joined(logs)
     # Episodes stay in the order of their first pieces.

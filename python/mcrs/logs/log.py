@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.core.arguments import first_true, frozen, shown, table_size
-from mcrs.core.labels import Labels, hashes, places, plain, union
+from mcrs.core.labels import Labels, Names, hashes, places, plain, union
 from mcrs.core.layout import Layout
 from mcrs.core.origin import Fingerprints, Provenance
 from mcrs.core.record import Record
@@ -21,6 +21,7 @@ BY_STEP = "state", "action", "reward", "behavior_prob"
 BY_EPISODE = "truncated", "last_state", "ids", "cluster", "weight"
 SHARED = "states", "actions", "allowed", "time_limit", "is_ordered", "layout", "categories", "is_estimated"
 NAMED = "extra", "features"
+SpeltNames: TypeAlias = tuple[tuple[str, Names], ...]
 
 
 class Reading(NamedTuple):
@@ -47,6 +48,17 @@ class Clusters(NamedTuple):
     hashes: Hashes
     places: Ints
     """Of each episode's, among those."""
+
+    def without_places(self) -> Self:
+        return self._replace(places=self.places[:0].copy())
+
+    @staticmethod
+    def joined(parts: "Sequence[Clusters]") -> "Clusters":
+        if len(parts) == 1:
+            return parts[0]
+        distinct, numbers = _native.by_first_appearance(np.concatenate([it.hashes for it in parts]))
+        by_part = np.split(numbers, np.cumsum([len(it.hashes) for it in parts[:-1]]))
+        return Clusters(distinct, np.concatenate([own[it.places] for own, it in zip(by_part, parts, strict=True)]))
 
 
 class Propensities(NamedTuple):
@@ -232,6 +244,12 @@ class Log(LogColumns):
     def has_exact_labels(self) -> bool:
         return self.reading is None or self.reading.has_exact_labels
 
+    @property
+    def names(self) -> SpeltNames:
+        """By role, the labels that another part must not spell in another way."""
+        both = ("state", self.states), ("action", self.actions)
+        return tuple((role, it) for role, it in both if isinstance(it, Names) and not self.has_exact_labels)
+
     # Other logs of the same episodes.
 
     def changed(self, **changes: object) -> Self:
@@ -394,9 +412,14 @@ class Log(LogColumns):
         """Of the original log."""
         if (original := self.parent or self.lineage) is not None:
             return original.digest
-        columns = [column for column in (self.offsets, self.state, self.action, self.reward) if column is not None]
-        digests = np.array([_native.digest(column.view(np.uint8)) for column in columns], np.uint64)
-        return _native.digest(digests.view(np.uint8))
+        return _digest(self.offsets, self.state, self.action, self.reward)
+
+    @property
+    def checksum(self) -> int:
+        """Of all its numbers."""
+        named = (it for it in (*self.extra.values(), *self.features.values()) if it.dtype.kind != "O")
+        labels, by_step = (hashes(self.states), hashes(self.actions)), (getattr(self, name) for name in BY_STEP)
+        return _digest(self.offsets, self.truncated, self.last_state, self.weight, *labels, *by_step, *named)
 
     @property
     def fingerprints(self) -> Fingerprints:
@@ -406,6 +429,11 @@ class Log(LogColumns):
     @cached_property
     def provenance(self) -> Provenance:
         return self.parent.provenance if self.parent else Provenance(self.digest, self.places, *self.fingerprints)
+
+
+def _digest(*columns: Array | None) -> int:
+    digests = [_native.digest(np.ascontiguousarray(it).view(np.uint8)) for it in columns if it is not None]
+    return _native.digest(np.array(digests, np.uint64).view(np.uint8))
 
 
 def concatenated(logs: Sequence[Log]) -> Log:

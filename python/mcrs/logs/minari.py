@@ -11,9 +11,10 @@ from mcrs.core.errors import require
 from mcrs.core.gymnasium_spaces import space_values
 from mcrs.core.labels import Labels, as_labels, find, plain
 from mcrs.core.types import DEFAULT, Array, Codes
-from mcrs.logs.frames import ROLES, read_episodes
+from mcrs.logs.frames import read_episodes
 from mcrs.logs.log import Log
 from mcrs.logs.matching import logged_behavior
+from mcrs.logs.roles import ROLES, Keywords
 
 
 def read_minari(source: object, behavior_prob: object) -> Log:
@@ -43,7 +44,7 @@ def read_minari(source: object, behavior_prob: object) -> Log:
     elif isinstance(behavior_prob, numbers.Real):
         columns["behavior_prob"] = np.full(len(columns["reward"]), number("behavior_prob", behavior_prob))
     state, last_state = np.concatenate([codes[:-1] for codes in visited]), np.array([codes[-1] for codes in visited])
-    log = read_episodes(columns, dict.fromkeys(ROLES, DEFAULT))._replace(reading=None, is_ordered=True)
+    log = read_episodes(columns, Keywords(dict.fromkeys(ROLES, DEFAULT)))._replace(reading=None, is_ordered=True)
     action = np.concatenate([_codes(episode.actions, actions, episode.id) for episode in episodes])
     log = log._replace(states=states, actions=actions, state=state, action=action, last_state=last_state)
     if behavior_prob is None or "behavior_prob" in columns:

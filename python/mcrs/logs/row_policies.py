@@ -227,6 +227,8 @@ class Pool(Combination):
     times its probability of the actions so far."""
 
     column: str
+    shares: Floats | None = None
+    """Of a whole log that comes in parts."""
     agrees_with_log = False
 
     def distributions(self, log: Log, name: str) -> Distributions:
@@ -243,10 +245,13 @@ class Pool(Combination):
         scores = np.add.reduceat(np.log(logged.clip(1e-300)), log.offsets[:-1], axis=1)
         return np.asarray((self._loggers(log) == np.arange(len(logged))[:, None]) - self._chances(log, scores))
 
+    def shares_in(self, log: Log) -> Floats:
+        return np.asarray(np.bincount(self._loggers(log), log.weight, len(self.policies)), float)
+
     def _chances(self, log: Log, log_likelihoods: Floats) -> Floats:
         from scipy.special import softmax
 
-        shares = np.bincount(self._loggers(log), log.weight, len(self.policies))
+        shares = self.shares_in(log) if self.shares is None else self.shares
         return np.asarray(softmax(log_likelihoods + np.log(shares.clip(1e-300))[:, None], axis=0))
 
     def _loggers(self, log: Log) -> Ints:

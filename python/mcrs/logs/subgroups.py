@@ -1,6 +1,6 @@
 """The episodes of a log that share the values of some columns."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,9 +9,10 @@ from mcrs.core.labels import order
 from mcrs.core.record import Record
 from mcrs.core.types import Ints
 from mcrs.logs.columns import distinct_labels
-from mcrs.logs.episodes import as_log
+from mcrs.logs.episodes import Episodes, as_log
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions, Parts
+from mcrs.logs.scans.scanned import Scanned
 
 MOST_GROUPS = 100
 
@@ -23,12 +24,30 @@ def subgroups(source: Parts, names: Sequence[str]) -> dict[Hashable, Callable[[P
         members = _members(source, names)
         labels = [label for label, it in members.items() if source.weight is None or source.weight[it].any()]
         return {label: partial(_selection, chosen=members[label]) for label in sorted(labels, key=order)}
-    partitions, found = Partitions(source), set[Hashable]()
+    partitions = Partitions(source)
     partitions.require_rereading("by")
-    for part in partitions:
-        found |= _members(part, names).keys()
-        _check_count(len(found), names)
-    return {label: partial(_Selected, names=names, label=label) for label in sorted(found, key=order)}
+    found = partitions.total(partial(_labels, names), partial(_all_labels, names))
+    return {label: partial(_selected, names, label) for label in sorted(found, key=order)}
+
+
+def _labels(names: Sequence[str], log: Log) -> set[Hashable]:
+    return set(_members(log, names))
+
+
+def _all_labels(names: Sequence[str], parts: Sequence[set[Hashable]]) -> set[Hashable]:
+    _check_count(len(found := set[Hashable]().union(*parts)), names)
+    return found
+
+
+def _selected(names: Sequence[str], label: Hashable, source: Parts) -> Parts:
+    select = partial(_group, names, label)
+    if isinstance(source, Log):  # a scan that was small enough to be fitted in memory
+        return select(source) or ()
+    return source.changed(select) if isinstance(source, Scanned) else _Selected(source, select)
+
+
+def _group(names: Sequence[str], label: Hashable, log: Log) -> Log | None:
+    return None if (chosen := _members(log, names).get(label)) is None else _selection(log, chosen)
 
 
 def _selection(source: object, chosen: Ints) -> Log:
@@ -37,14 +56,11 @@ def _selection(source: object, chosen: Ints) -> Log:
 
 
 class _Selected(Record):
-    parts: Parts
-    names: Sequence[str]
-    label: Hashable
+    parts: Iterable[Episodes | Log]
+    select: Callable[[Log], Log | None]
 
     def __iter__(self) -> Iterator[Log]:
-        for part in map(as_log, [self.parts] if isinstance(self.parts, Log) else self.parts):
-            if (chosen := _members(part, self.names).get(self.label)) is not None:
-                yield _selection(part, chosen)
+        return (group for part in self.parts if (group := self.select(as_log(part))) is not None)
 
 
 def _members(log: Log, names: Sequence[str]) -> dict[Hashable, Ints]:

@@ -74,6 +74,10 @@ class Solver:
         self._latest: dict[bool, Floats] = {}
         self._factors: SuperLU[np.float64] | None = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A factorisation does not pickle."""
+        return partial(Solver, self._residual, is_shared=self._is_shared), ()
+
     def solve(
         self, chain: csr_array, gamma: float, rewards: Floats, guess: Floats | None = None, *, transposed: bool = False
     ) -> Floats:

@@ -21,6 +21,7 @@ from mcrs.core.types import Array, Flags, Floats, Ints, Learner
 from mcrs.logs.columns import distinct_labels
 from mcrs.logs.features import frame_for
 from mcrs.logs.log import Log
+from mcrs.logs.scans.scanned import draws
 from mcrs.models.censoring import LEAST_STAYING, Risks
 
 ENOUGH_CUTS, FEWEST_CUTS = 30, 5  # for an action to have a censoring model of its own, and for there to be any
@@ -30,6 +31,18 @@ QUICK_FIT = 0.01  # seconds. Such fits are mostly Python, so side by side they w
 class Folding(NamedTuple):
     labels: list[Hashable]
     of_rows: Ints
+
+    @staticmethod
+    def of_part(log: Log, folds: int | str, seed: int, labels: list[Hashable] | None) -> Folding:
+        """For a scan, where a unit's fold must not depend on the others. Any `labels` are those of its sample."""
+        if not isinstance(folds, str):
+            return Folding(list(range(folds)), (draws(log, seed) * folds).astype(np.int64).repeat(log.lengths))
+        if labels is None:
+            return Folding.of(log, folds, np.random.default_rng(seed))
+        of_episodes, own = distinct_labels(log.by_episode("folds", folds))
+        if unknown := [it for it in own if it not in labels]:
+            raise ValueError(f"folds={folds!r} has {unknown[0]!r}, which the sample that models are fitted to lacks")
+        return Folding(labels, np.array(list(map(labels.index, own)))[of_episodes].repeat(log.lengths))
 
     @staticmethod
     def of(log: Log, folds: int | str, rng: np.random.Generator) -> Folding:
@@ -173,48 +186,85 @@ def _weight_keyword(model: Any) -> str | None:
     return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
 
 
-def behavior_of_fold(fitting: Fitting, taken: Ints, fold: int) -> Floats:
-    """For the rows of the fold, the probability of each of the actions `taken` anywhere in the log."""
-    log, is_held_out = fitting.log, fitting.folding.of_rows == fold
-    table_size(log.n_steps, len(taken))
-    rows, others, classes = (
-        np.flatnonzero(is_held_out),
-        np.flatnonzero(~is_held_out),
-        np.searchsorted(taken, log.spec.action),
-    )
-    if (lacking := first_true(np.bincount(classes[others], minlength=len(taken)) == 0)) is not None:
-        raise ValueError(
-            f"{fitting.name(fold)} would never see the action {log.actions[taken[lacking]]!r}, which the log has "
-            f"only in that fold ({np.count_nonzero(classes == lacking):,} steps). Merge rare actions into others"
+class BehaviorModel(NamedTuple):
+    """Fitted without one fold."""
+
+    model: Any
+    """`None` if there is only one action."""
+
+    @staticmethod
+    def fit(fitting: Fitting, taken: Ints, fold: int) -> BehaviorModel:
+        """To the actions `taken` anywhere in the log."""
+        log, others = fitting.log, np.flatnonzero(fitting.folding.of_rows != fold)
+        table_size(log.n_steps, len(taken))
+        classes = np.searchsorted(taken, log.spec.action)
+        if (lacking := first_true(np.bincount(classes[others], minlength=len(taken)) == 0)) is not None:
+            raise ValueError(
+                f"{fitting.name(fold)} would never see the action {log.actions[taken[lacking]]!r}, which the log has "
+                f"only in that fold ({np.count_nonzero(classes == lacking):,} steps). Merge rare actions into others"
+            )
+        with fitting.blamed(fold):
+            return BehaviorModel(fitting.fitted(others, classes[others]) if len(taken) > 1 else None)
+
+    def predict(self, fitting: Fitting, n_actions: int, fold: int) -> Floats:
+        """For the rows of the fold, the probability of each of those actions."""
+        rows = np.flatnonzero(fitting.folding.of_rows == fold)
+        if self.model is None or not len(rows):
+            return np.ones((len(rows), n_actions))
+        with fitting.blamed(fold):
+            return fitting.probabilities(self.model, rows, n_actions)
+
+
+class StayingModels(NamedTuple):
+    """Fitted without one fold. An action with enough cuts has a model of its own, and the others share one. Each is a
+    classifier, or just a probability."""
+
+    by_action: dict[Hashable, Any]
+    of_others: Any
+
+    @staticmethod
+    def fit(fitting: Fitting, risks: Risks, fold: int) -> StayingModels:
+        log, stays, is_known = (
+            fitting.log,
+            _stays(fitting.log, risks),
+            risks.at_risk & (fitting.folding.of_rows != fold),
         )
-    if len(taken) == 1:
-        return np.ones((len(rows), 1))
-    with fitting.blamed(fold):
-        return fitting.probabilities(fitting.fitted(others, classes[others]), rows, len(taken))
+        cuts, others = (
+            np.bincount(log.spec.action[is_known & it], minlength=len(log.actions)) for it in (~stays, stays)
+        )
+        owners = np.flatnonzero(np.minimum(cuts, others) >= ENOUGH_CUTS).tolist()
+
+        def fitted(is_own: Flags, action: int | None) -> Any:
+            training = np.flatnonzero(is_own & is_known)
+            if np.bincount(stays[training], minlength=2).min() < FEWEST_CUTS:
+                return float(stays[training].mean()) if len(training) else 1.0
+            with fitting.blamed(fold, action):
+                return fitting.fitted(training, 1 * stays[training])
+
+        by_action = {log.actions[it]: fitted(log.spec.action == it, it) for it in owners}
+        return StayingModels(by_action, fitted(~np.isin(log.spec.action, owners), None))
+
+    def predict(self, fitting: Fitting, risks: Risks, fold: int) -> Floats:
+        """For the rows of the fold."""
+        log, is_held_out, stays = fitting.log, fitting.folding.of_rows == fold, _stays(fitting.log, risks)
+        staying, owners = np.ones(log.n_steps), [it for it, label in enumerate(log.actions) if label in self.by_action]
+        for action in [*owners, None]:
+            is_own: Flags = ~np.isin(log.spec.action, owners) if action is None else log.spec.action == action
+            model = self.of_others if action is None else self.by_action[log.actions[action]]
+            if len(rows := np.flatnonzero(is_own & risks.at_risk & is_held_out)):
+                with fitting.blamed(fold, action):
+                    staying[rows] = model if isinstance(model, float) else fitting.probabilities(model, rows, 2)[:, 1]
+        if (row := first_true(stays & (staying < LEAST_STAYING))) is not None:
+            raise ValueError(
+                f"{fitting.name(fold, int(log.spec.action[row]))} gives a probability of 0 to staying under "
+                f"observation at {log.where(row)}, where the episode went on. Use a smoother model: nothing is "
+                "clipped"
+            )
+        # A cut row has no weight, whatever its probability. A column may not give it 1.
+        return np.asarray(np.where(stays, staying, np.minimum(staying, np.nextafter(1, 0)))[is_held_out])
 
 
-def staying_of_fold(fitting: Fitting, risks: Risks, fold: int) -> Floats:
-    """For the rows of the fold. An action with enough cuts has a model of its own, and the others share one."""
-    log, is_held_out = fitting.log, fitting.folding.of_rows == fold
-    stays, staying = np.ones(log.n_steps, bool), np.ones(log.n_steps)
+def _stays(log: Log, risks: Risks) -> Flags:
+    stays = np.ones(log.n_steps, bool)
     stays[risks.cut_rows] = False
-    is_known = risks.at_risk & ~is_held_out
-    cuts, others = (np.bincount(log.spec.action[is_known & it], minlength=len(log.actions)) for it in (~stays, stays))
-    owners = np.flatnonzero(np.minimum(cuts, others) >= ENOUGH_CUTS)
-    for action in [*owners.tolist(), None]:
-        is_own: Flags = ~np.isin(log.spec.action, owners) if action is None else log.spec.action == action
-        training, rows = np.flatnonzero(is_own & is_known), np.flatnonzero(is_own & risks.at_risk & is_held_out)
-        if not len(rows) or not len(training):
-            continue
-        if np.bincount(stays[training], minlength=2).min() < FEWEST_CUTS:
-            staying[rows] = stays[training].mean()
-            continue
-        with fitting.blamed(fold, action):
-            staying[rows] = fitting.probabilities(fitting.fitted(training, 1 * stays[training]), rows, 2)[:, 1]
-    if (row := first_true(stays & (staying < LEAST_STAYING))) is not None:
-        raise ValueError(
-            f"{fitting.name(fold, int(log.spec.action[row]))} gives a probability of 0 to staying under observation at "
-            f"{log.where(row)}, where the episode went on. Use a smoother model: nothing is clipped"
-        )
-    # A cut row has no weight, whatever its probability. A column may not give it 1.
-    return np.asarray(np.where(stays, staying, np.minimum(staying, np.nextafter(1, 0)))[is_held_out])
+    return stays

@@ -13,7 +13,7 @@ from mcrs.core.labels import Labels
 from mcrs.core.types import Flags, Floats
 from mcrs.engine.records import Lookup
 from mcrs.logs.log import Propensities
-from mcrs.logs.partitions import Partitions
+from mcrs.logs.whole import Whole
 from mcrs.models.ratios import WeightedLog, by_row
 from mcrs.results.verdict import ROUNDING
 
@@ -34,7 +34,7 @@ class Gaps(NamedTuple):
     """Whether by the behaviour policy that the user gave, so that even the least is no matter of rounding."""
 
 
-def find_gaps(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
+def find_gaps(weighted: WeightedLog, whole: Whole) -> Gaps | None:
     log, behavior = weighted.log, weighted.behavior
     if weighted.ratios.behavior is None:
         return None
@@ -70,7 +70,7 @@ def find_gaps(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
     return Gaps(onward[0], onward[1], example, behavior is not None and not is_estimated)
 
 
-def _gaps_by_row(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
+def _gaps_by_row(weighted: WeightedLog, whole: Whole) -> Gaps | None:
     log, target = weighted.log, weighted.target_distributions()
     assert target is not None
     (rows, actions, wanted), logged = target.entries, by_row(weighted.ratios.behavior, log)
@@ -112,7 +112,7 @@ def _gaps_by_row(weighted: WeightedLog, whole: Partitions) -> Gaps | None:
     return Gaps(sums[0] if sums[0].any() else None, sums[1] if sums[1].any() else None, example, is_declared)
 
 
-def _missing_pairs(weighted: WeightedLog, target: Floats, whole: Partitions) -> tuple[Flags, Flags]:
+def _missing_pairs(weighted: WeightedLog, target: Floats, whole: Whole) -> tuple[Flags, Flags]:
     """The pairs that the behaviour policy never takes, and those that the log only happens to lack."""
     log, behavior = weighted.log, weighted.behavior
     if behavior is not None and not behavior.origin.is_estimated:

@@ -24,6 +24,7 @@ from mcrs.core.errors import require
 from mcrs.core.labels import Names, as_labels, plain
 from mcrs.core.types import Array
 from mcrs.logs.arrays import library, objects
+from mcrs.logs.episodes import Scan
 from mcrs.storage.migration import migrated
 from mcrs.storage.schema import SAVED, SCHEMAS, TUPLES
 
@@ -71,6 +72,8 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
         What to keep. A result is a `Values`, `Estimate`, `Comparison`, `Sensitivity`, `Distribution`, `Study`,
         `Control`, `control.History`, `control.Improvement` or `exact.Solution`.
     """
+    if isinstance(obj, Scan):
+        raise TypeError("a scan holds no episodes of its own: save what its collect() gives")
     if type(obj) not in SAVED:
         raise TypeError(
             f"save keeps models, policies, episodes and results, not {shown(obj)}. A Simulator or a subclass is "

@@ -1,0 +1,141 @@
+"""A Dask frame, whose partitions are read and worked on by Dask's workers."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mcrs.logs.scans.tables import POSITION, LazyTable, alias, engine_errors, unlike_files
+
+Delayed: TypeAlias = Any
+KEY = "key"
+MERGED_AT_ONCE, MOST_RETURNED = 4, 64
+
+
+class DaskTable(LazyTable):
+    @property
+    def names(self) -> list[Hashable]:
+        return list(self.native.columns)
+
+    def partitions(self, places: Sequence[int], key: int | None = None, rows: Sequence[int] = ()) -> list[Delayed]:
+        """Each gives a `Batch`, as `StreamedTable.batches` does. A `key` needs the count of the `rows` that have
+        one in each partition."""
+        frame = self.native[[self.names[it] for it in places]]
+        kinds, starts = dict(frame.dtypes), np.cumsum([0, *rows])
+        with engine_errors():
+            meta = _aliased(frame.head(0, compute=False)._meta, places, kinds, key, starts)  # noqa: SLF001
+            frame = frame.map_partitions(_aliased, places, kinds, key, starts, meta=meta, enforce_metadata=False)
+            if key is not None:
+                frame = frame.sort_values([KEY, POSITION])  # which divides the rows by the first alone
+            return [later(_as_batch, it) for it in frame.to_delayed()]
+
+
+def _aliased(
+    frame: Any,
+    places: Sequence[int],
+    kinds: dict[Hashable, Any],
+    key: int | None,
+    starts: Any,
+    partition_info: Any = None,
+) -> Any:
+    from pandas.api.types import is_numeric_dtype
+
+    number = 0 if partition_info is None else partition_info["number"]
+    for name, kind in kinds.items():
+        own = frame[name].dtype if name in frame.columns else None
+        if own is None or (is_numeric_dtype(own) != is_numeric_dtype(kind) and frame[name].notna().any()):
+            raise unlike_files(name, f"partition {number}", own, kind)
+    frame = frame[list(kinds)].set_axis(list(map(alias, places)), axis=1).reset_index(drop=True)
+    if key is None:
+        return frame
+    frame = frame.dropna(subset=alias(key))
+    keys = frame[alias(key)]
+    if keys.dtype.kind not in "biufmM" and not is_numeric_dtype(getattr(keys.dtype, "categories", keys)):
+        text = keys.astype("string").str.strip()
+        keys = text.str.len().astype("string").str.zfill(6) + text
+    elif keys.dtype.name == "category":
+        keys = keys.astype(keys.dtype.categories.dtype)
+    return frame.assign(**{KEY: keys, POSITION: starts[number] + np.arange(len(frame))})
+
+
+def _as_batch(frame: Any) -> Any:
+    import narwhals
+
+    return narwhals.from_native(frame, eager_only=True)
+
+
+def later(function: Callable[..., object], *arguments: object) -> Delayed:
+    import dask
+
+    return dask.delayed(function, name=f"mcrs-{uuid.uuid4().hex}", traverse=False)(*arguments)
+
+
+def shared(value: object) -> Delayed:
+    """It goes into the graph only once, however many tasks take it."""
+    import dask
+
+    return dask.delayed(value, name=f"mcrs-{uuid.uuid4().hex}", traverse=False)
+
+
+def merged(states: list[Delayed], merge: Callable[[list[Any]], object]) -> list[Delayed]:
+    """Runs of the `states`, in order. They are enough to show progress by, and few enough to bring back."""
+    merge = shared(merge)
+    while True:
+        runs = range(0, len(states), MERGED_AT_ONCE)
+        states = [merge(states[first : first + MERGED_AT_ONCE]) for first in runs]
+        if len(states) <= MOST_RETURNED:
+            return states
+
+
+def as_completed(tasks: list[Delayed]) -> Iterator[tuple[int, Any]]:
+    """The place and result of each. Closing the iterator cancels the rest."""
+    from dask.base import get_scheduler
+
+    client = getattr(get_scheduler(collections=tasks), "__self__", None)
+    with engine_errors(ValueError, TypeError):
+        yield from _on_cluster(tasks, client) if hasattr(client, "gather") else _on_this_machine(tasks)
+
+
+def _on_cluster(tasks: list[Delayed], client: Any) -> Iterator[tuple[int, Any]]:
+    import distributed
+
+    places = {future: place for place, future in enumerate(client.compute(tasks))}
+    try:
+        for future in distributed.as_completed(places):
+            yield places[future], future.result()
+    finally:
+        client.cancel(list(places))
+
+
+def _on_this_machine(tasks: list[Delayed]) -> Iterator[tuple[int, Any]]:
+    """Dask's own schedulers give nothing back until the end, but for their callbacks."""
+    import dask
+
+    places, finished = {it.key: place for place, it in enumerate(tasks)}, queue.SimpleQueue[Any]()
+    stop = threading.Event()
+
+    def after_task(key: object, result: object, *_: object) -> None:
+        if stop.is_set():
+            raise InterruptedError
+        if key in places:
+            finished.put((places[key], result))
+
+    def compute() -> None:
+        try:
+            dask.compute(*tasks, callbacks=[(None, None, None, after_task, None)], optimize_graph=False)
+        except BaseException as error:
+            finished.put(error)
+
+    threading.Thread(target=compute, daemon=True).start()
+    with contextlib.ExitStack() as stack:
+        stack.callback(stop.set)
+        for _ in tasks:
+            if isinstance(result := finished.get(), BaseException):
+                raise result
+            yield result

@@ -1,0 +1,210 @@
+//! Divides episodes into the few that stand out, and the bulk, of which sums and products are all that matter.
+
+use std::ops::Range;
+
+use super::lower_bound::sum_of_products;
+use crate::error::Result;
+use crate::run::{Interrupts, Poller, ThreadPool, in_order};
+use crate::simd::vectorised;
+
+const CHUNK: usize = 1 << 16;
+const BLOCK: usize = 256;
+
+/// For each episode, `weights` × (`values` − `shift`).
+#[derive(Clone, Copy)]
+pub struct Term<'a> {
+    pub values: &'a [f64],
+    pub weights: Option<&'a [f64]>,
+    pub shift: f64,
+}
+
+/// Asks for the episodes with the `count` greatest of `sign` × `values`.
+#[derive(Clone, Copy)]
+pub struct Ranking<'a> {
+    pub values: &'a [f64],
+    pub sign: f64,
+    pub count: usize,
+}
+
+/// An episode's coordinates are z = `whitening` (x − `centre`), where x has its `terms`. Its leverage is |z|².
+pub struct Division<'a> {
+    pub episodes: usize,
+    pub terms: &'a [Term<'a>],
+    pub centre: &'a [f64],
+    /// Lower triangular, by row.
+    pub whitening: &'a [f64],
+    /// The most that an episode of the bulk may have.
+    pub leverage: f64,
+    pub rankings: &'a [Ranking<'a>],
+    /// How many of the bulk to rank by their leverage.
+    pub leaders: usize,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Divided {
+    /// The episodes outside the bulk, in order.
+    pub outliers: Vec<i64>,
+    /// The leaders of each ranking, which may be in the bulk.
+    pub leaders: Vec<i64>,
+    /// Over the bulk: Σ z, and the lower triangle of Σ z zᵀ.
+    pub sums: Vec<f64>,
+    pub products: Vec<f64>,
+}
+
+/// The greatest scores so far, and of equal ones the earliest.
+#[derive(Clone)]
+struct Leaders {
+    count: usize,
+    threshold: f64,
+    entries: Vec<(f64, usize)>,
+}
+
+impl Leaders {
+    fn new(count: usize) -> Self {
+        Self { count, threshold: f64::NEG_INFINITY, entries: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn offer(&mut self, values: &[f64], sign: f64, first: usize) {
+        for (group, first) in values.chunks(32).zip((first..).step_by(32)) {
+            let threshold = self.threshold;
+            if group.iter().fold(false, |any, value| any | (sign * value > threshold)) {
+                let scores = group.iter().map(|value| sign * value).zip(first..);
+                self.entries.extend(scores.filter(|&(score, _)| score > threshold));
+            }
+        }
+        if self.entries.len() >= 2 * self.count {
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
+        if self.entries.len() > self.count {
+            let by_rank = |a: &(f64, usize), b: &(f64, usize)| (b.0 + 0.0).total_cmp(&(a.0 + 0.0)).then(a.1.cmp(&b.1));
+            self.threshold = self.entries.select_nth_unstable_by(self.count, by_rank).1.0;
+            self.entries.truncate(self.count);
+        }
+    }
+}
+
+#[derive(Clone)]
+#[repr(align(128))] // or threads would share cache lines
+struct Scratch {
+    coordinates: Vec<[f64; BLOCK]>,
+    /// One for each ranking, and the last for leverage.
+    leaders: Vec<Leaders>,
+}
+
+impl Division<'_> {
+    pub fn divide(&self, threads: usize, poller: &mut Poller) -> Result<Divided> {
+        let (chunks, counts) = (self.episodes.div_ceil(CHUNK), self.rankings.iter().map(|ranking| ranking.count));
+        let leaders = counts.chain([self.leaders]).map(Leaders::new).collect();
+        let blank = Scratch { coordinates: vec![[0.0; BLOCK]; self.terms.len()], leaders };
+        let (mut scratches, mut all, done) = (vec![blank.clone(); threads.min(chunks)], self.nothing(), poller.done);
+        let work = |scratch: &mut Scratch, chunk: u64, _: &mut Interrupts| {
+            let (mut part, first) = (self.nothing(), chunk as usize * CHUNK);
+            for first in (first..self.episodes.min(first + CHUNK)).step_by(BLOCK) {
+                vectorised(
+                    #[inline(always)]
+                    || self.add(first..self.episodes.min(first + BLOCK), scratch, &mut part),
+                );
+            }
+            Ok(part)
+        };
+        in_order(chunks as u64, &mut scratches, &mut ThreadPool::default(), poller, work, |part| {
+            all.outliers.extend(part.outliers);
+            let totals = all.sums.iter_mut().chain(&mut all.products);
+            totals.zip(part.sums.iter().chain(&part.products)).for_each(|(total, more)| *total += more);
+            Ok(done)
+        })?;
+        for (ranking, mut leaders) in blank.leaders.into_iter().enumerate() {
+            leaders.entries.extend(scratches.iter().flat_map(|scratch| &scratch.leaders[ranking].entries));
+            leaders.trim();
+            all.leaders.extend(leaders.entries.iter().map(|&(_, episode)| episode as i64));
+        }
+        all.leaders.sort_unstable();
+        Ok(all)
+    }
+
+    fn nothing(&self) -> Divided {
+        let size = self.terms.len();
+        Divided { sums: vec![0.0; size], products: vec![0.0; size * size], ..Divided::default() }
+    }
+
+    #[inline(always)]
+    fn add(&self, episodes: Range<usize>, Scratch { coordinates, leaders }: &mut Scratch, part: &mut Divided) {
+        let (size, len, first) = (self.terms.len(), episodes.len(), episodes.start);
+        for ((term, centre), column) in self.terms.iter().zip(self.centre).zip(coordinates.iter_mut()) {
+            let slots = column.iter_mut().zip(&term.values[episodes.clone()]);
+            match term.weights {
+                Some(weights) => slots
+                    .zip(&weights[episodes.clone()])
+                    .for_each(|((slot, value), weight)| *slot = weight * (value - term.shift) - centre),
+                None => slots.for_each(|(slot, value)| *slot = (value - term.shift) - centre),
+            }
+            column[len..].fill(0.0);
+        }
+        let mut leverages = [0.0; BLOCK];
+        // From the last, so that each still has the plain terms before it.
+        for row in (0..size).rev() {
+            let ([before @ .., own], factors) = (&mut coordinates[..=row], &self.whitening[row * size..]) else {
+                continue;
+            };
+            own.iter_mut().for_each(|z| *z *= factors[row]);
+            for (other, factor) in before.iter().zip(factors) {
+                own.iter_mut().zip(other).for_each(|(z, x)| *z += factor * x);
+            }
+            leverages.iter_mut().zip(&*own).for_each(|(leverage, z)| *leverage += z * z);
+        }
+        for start in (0..len).step_by(16) {
+            let group = &mut leverages[start..start + 16];
+            let mut outliers = (0..16).fold(0u32, |bits, i| bits | u32::from(group[i] <= self.leverage) << i) ^ 0xffff;
+            while outliers != 0 {
+                let place = outliers.trailing_zeros() as usize;
+                part.outliers.push((first + start + place) as i64);
+                coordinates.iter_mut().for_each(|column| column[start + place] = 0.0);
+                (group[place], outliers) = (0.0, outliers & (outliers - 1));
+            }
+        }
+        for (ranking, leaders) in self.rankings.iter().zip(leaders.iter_mut()) {
+            leaders.offer(&ranking.values[episodes.clone()], ranking.sign, first);
+        }
+        leaders[self.rankings.len()].offer(&leverages[..len], 1.0, first);
+        for (row, own) in coordinates.iter().enumerate() {
+            part.sums[row] += sum_of_products(own, &[1.0; BLOCK]);
+            for (product, other) in part.products[row * size..].iter_mut().zip(&coordinates[..=row]) {
+                *product += sum_of_products(own, other);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::{Draws, Stream};
+    use crate::run::Idle;
+    use crate::simd::same_at_every_level;
+
+    #[test]
+    fn a_division_is_the_same_with_any_instructions_and_threads() {
+        let mut draws = Draws::new(Stream::new(0, 0));
+        let weights: Vec<f64> = (0..200_003).map(|_| draws.normal().exp()).collect();
+        let values: Vec<f64> = weights.iter().map(|_| draws.normal().round()).collect();
+        let division = Division {
+            episodes: weights.len(),
+            terms: &[
+                Term { values: &weights, weights: None, shift: 0.0 },
+                Term { values: &values, weights: Some(&weights), shift: 1.0 },
+            ],
+            centre: &[1.6, -1.6],
+            whitening: &[1e-3, 0.0, 1e-3, 1e-3],
+            leverage: 1e-4,
+            rankings: &[Ranking { values: &values, sign: -1.0, count: 50 }],
+            leaders: 10,
+        };
+        let divided = |threads| division.divide(threads, &mut Poller::new(&Idle)).unwrap();
+        same_at_every_level(|| divided(1));
+        assert_eq!(divided(1), divided(3));
+    }
+}

@@ -4,6 +4,7 @@ import mcrs
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("stored")
 os.environ["MPLBACKEND"] = "Agg"
 
 settings.register_profile(

@@ -97,3 +97,9 @@ pub fn step_ratios<'py>(py: Python<'py>, log: LogSpec, ratios: Ratios) -> PyResu
     let (log, ratios) = (log.log()?, ratios.ratios()?);
     Ok(py.detach(|| ratios.by_row(&log))?.into_pyarray(py))
 }
+
+#[pyfunction]
+pub fn largest_of_two_actions(py: Python, log: LogSpec, ratios: Ratios, slack: f64) -> PyResult<f64> {
+    let (log, ratios) = (log.log()?, ratios.ratios()?);
+    Ok(py.detach(|| ratios.largest_of_two_actions(&log, slack))?)
+}

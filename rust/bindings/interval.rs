@@ -1,6 +1,6 @@
 //! Intervals, resampling and standard errors.
 
-use numpy::IntoPyArray;
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
 use super::arrays::{In, InOut, Out};
@@ -103,12 +103,15 @@ pub struct Division<'py> {
     leverage: f64,
     rankings: Vec<Ranking<'py>>,
     leaders: usize,
+    sample: In<'py, i64>,
 }
 
 #[derive(IntoPyObject)]
 pub struct Divided<'py> {
-    outliers: Out<'py, i64>,
-    leaders: Out<'py, i64>,
+    kept: Out<'py, i64>,
+    is_outlier: Out<'py, bool>,
+    is_leader: Out<'py, bool>,
+    draws: Out<'py, f64>,
     sums: Out<'py, f64>,
     products: Out<'py, f64>,
 }
@@ -123,13 +126,24 @@ pub fn divide<'py>(py: Python<'py>, division: Division, threads: usize) -> PyRes
     for Ranking { values, sign, count } in &division.rankings {
         rankings.push(interval::Ranking { values: values.as_slice()?, sign: *sign, count: *count });
     }
-    let (centre, whitening) = (division.centre.as_slice()?, division.whitening.as_slice()?);
-    let (Division { episodes, leverage, leaders, .. }, terms, rankings) = (&division, &terms, &rankings);
-    let (episodes, leverage, leaders) = (*episodes, *leverage, *leaders);
-    let division = interval::Division { episodes, terms, centre, whitening, leverage, rankings, leaders };
-    let interval::Divided { outliers, leaders, sums, products } =
+    let division = interval::Division {
+        episodes: division.episodes,
+        terms: &terms,
+        centre: division.centre.as_slice()?,
+        whitening: division.whitening.as_slice()?,
+        leverage: division.leverage,
+        rankings: &rankings,
+        leaders: division.leaders,
+        sample: division.sample.as_slice()?,
+    };
+    let interval::Divided { kept, sums, products } =
         py.detach(|| division.divide(threads, &mut Poller::new(&Host::default())))?;
-    let ([outliers, leaders], [sums, products]) =
-        ([outliers, leaders].map(|it| it.into_pyarray(py)), [sums, products].map(|it| it.into_pyarray(py)));
-    Ok(Divided { outliers, leaders, sums, products })
+    Ok(Divided {
+        kept: PyArray1::from_iter(py, kept.iter().map(|it| it.episode as i64)),
+        is_outlier: PyArray1::from_iter(py, kept.iter().map(|it| it.is_outlier)),
+        is_leader: PyArray1::from_iter(py, kept.iter().map(|it| it.is_leader)),
+        draws: PyArray1::from_iter(py, kept.iter().map(|it| it.draws.into())),
+        sums: sums.into_pyarray(py),
+        products: products.into_pyarray(py),
+    })
 }

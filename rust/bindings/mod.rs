@@ -27,7 +27,7 @@ mod native {
     use super::{
         arrays::{by_first_appearance, deal, digest, present, ranked, text_digests},
         chain::{lasts_for, solve_chain, timed_values, timed_visits},
-        columns::{pair_ratios, step_ratios},
+        columns::{largest_of_two_actions, pair_ratios, step_ratios},
         compiled::agent_calls,
         control::learn,
         evaluate::{

@@ -3,8 +3,10 @@
 use crate::error::Result;
 use crate::generate::{Divisor, Log, Pairs, Rows};
 use crate::memory;
-use crate::ratio::clipped_ratio;
+use crate::ratio::{clipped_ratio, importance_ratio};
 use crate::simd::vectorised;
+
+const BLOCK_STEPS: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub enum Column<'a> {
@@ -61,7 +63,6 @@ pub struct Ratios<'a> {
 impl Ratios<'_> {
     /// The ratio of each row of `log`.
     pub fn by_row(self, log: &Log) -> Result<Vec<f64>> {
-        const BLOCK_STEPS: usize = 1024;
         let (mut all, mut targets, mut behaviors) = (memory::room(log.reward.len())?, Vec::new(), Vec::new());
         for first in (0..log.reward.len()).step_by(BLOCK_STEPS) {
             let rows = log.rows_in(first..log.reward.len().min(first + BLOCK_STEPS));
@@ -72,6 +73,38 @@ impl Ratios<'_> {
             )?;
         }
         Ok(all)
+    }
+
+    /// The largest ratio of any row's action, or of another that has all the probability left, less `slack` of the
+    /// target's.
+    pub fn largest_of_two_actions(self, log: &Log, slack: f64) -> Result<f64> {
+        let (mut most, mut targets, mut behaviors) = ([0.0; 8], Vec::new(), Vec::new());
+        for first in (0..log.reward.len()).step_by(BLOCK_STEPS) {
+            let rows = log.rows_in(first..log.reward.len().min(first + BLOCK_STEPS));
+            vectorised(
+                #[inline(always)]
+                || {
+                    let target = self.target.read(&rows, &mut targets)?;
+                    let behavior = self.behavior.unwrap_or(Column::Constant(1.0)).read(&rows, &mut behaviors)?;
+                    let raise = |most: &mut f64, target: f64, behavior: f64| {
+                        // The ratio of the one that the target prefers to the behaviour policy.
+                        let is_other = (target < behavior) & (behavior < 1.0);
+                        let (wanted, given) =
+                            if is_other { (1.0 - slack - target, 1.0 - behavior) } else { (target, behavior) };
+                        let ratio = importance_ratio(wanted, given);
+                        *most = if ratio > *most { ratio } else { *most };
+                    };
+                    let ((targets, last_targets), (behaviors, last_behaviors)) =
+                        (target.as_chunks::<8>(), behavior.as_chunks::<8>());
+                    for (target, behavior) in targets.iter().zip(behaviors) {
+                        (0..8).for_each(|i| raise(&mut most[i], target[i], behavior[i]));
+                    }
+                    last_targets.iter().zip(last_behaviors).for_each(|(&target, &b)| raise(&mut most[0], target, b));
+                    Result::Ok(())
+                },
+            )?;
+        }
+        Ok(most.into_iter().fold(0.0, f64::max))
     }
 
     /// Writes the ratio of each of `rows`, and gives the two columns that it read.

@@ -5,7 +5,7 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::pass::{Episode, LogPass, Steps, Visitor, WIDTH};
+use super::pass::{CHUNK_EPISODES, Episode, LogPass, Steps, Visitor, WIDTH};
 use super::totals::Sums;
 use super::{DiscountAware, Inputs, Recursion, Signal, StepTotals, Wide};
 use crate::error::Result;
@@ -197,6 +197,7 @@ impl Visitor for TermsVisitor {
         part.totals.running[0].merge(Sums::new(sums, 0.0));
         part.totals.ended[0].merge(Sums::new([sums[0], sums[1], 0.0, 0.0], 0.0));
         let (mantissas, [weights, _, others @ ..]) = (&mantissas[..len], &mut part.terms);
+        weights.reserve(CHUNK_EPISODES.saturating_sub(weights.len()));
         weights.extend(mantissas);
         let columns = [(rewards, false), (rewards, true), (values, false), (residuals, true), (residuals, false)];
         for ((column, (numbers, is_weighted)), is_wanted) in others.iter_mut().zip(columns).zip(self.wanted) {

@@ -17,7 +17,7 @@ use crate::simd::level;
 
 const CHUNK_STEPS: usize = 1 << 16;
 /// Where episodes are short, this keeps what a chunk comes to in the cache.
-const CHUNK_EPISODES: usize = 1 << 13;
+pub(super) const CHUNK_EPISODES: usize = 1 << 13;
 /// A block of every column fits the nearest cache.
 const BLOCK_STEPS: usize = 512;
 pub(super) const WIDTH: usize = 8;
@@ -246,18 +246,23 @@ impl LogPass<'_> {
         let (rewards, residuals, scales) = (reward, residual, &*scales);
         let block =
             Episode { simd, len, gamma, first_value: 0.0, ratios, rewards, residuals, discounts, mantissas, scales };
-        if is_plain && len == episodes.len() && visitor.visit_singles(part, block, v) {
-            return Ok(());
-        }
+        // The block after the next is on its way while this one is worked on.
         let columns = [target, behavior, reward, q, v];
+        let fetch = |place: usize| {
+            let read = &columns[..if v.is_empty() { 3 } else { 5 }];
+            read.iter().for_each(|column| memory::prefetch(column.as_ptr().wrapping_add(2 * len + place)));
+        };
+        if is_plain && len == episodes.len() {
+            (0..len).step_by(WIDTH).for_each(fetch);
+            if visitor.visit_singles(part, block, v) {
+                return Ok(());
+            }
+        }
         let mut fetched = 0;
         for bounds in offsets.windows(2) {
             let (first, end) = (bounds[0] as usize - rows.first, bounds[1] as usize - rows.first);
-            // The block after the next is on its way while this one is worked on.
             while fetched < end && offsets.len() > 2 {
-                columns[..if v.is_empty() { 3 } else { 5 }]
-                    .iter()
-                    .for_each(|column| memory::prefetch(column.as_ptr().wrapping_add(2 * len + fetched)));
+                fetch(fetched);
                 fetched += WIDTH;
             }
             let (ratios, rewards, residuals) = (&ratios[first..], &reward[first..], &residual[first..]);

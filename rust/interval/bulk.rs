@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::lower_bound::sum_of_products;
 use crate::error::Result;
+use crate::memory;
 use crate::run::{Interrupts, Poller, ThreadPool, in_order};
 use crate::simd::vectorised;
 
@@ -38,17 +39,26 @@ pub struct Division<'a> {
     pub rankings: &'a [Ranking<'a>],
     /// How many of the bulk to rank by their leverage.
     pub leaders: usize,
+    /// More episodes to keep, in order.
+    pub sample: &'a [i64],
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Divided {
-    /// The episodes outside the bulk, in order.
-    pub outliers: Vec<i64>,
-    /// The leaders of each ranking, which may be in the bulk.
-    pub leaders: Vec<i64>,
+    /// In order. Only the outliers among them are outside the bulk.
+    pub kept: Vec<Kept>,
     /// Over the bulk: Σ z, and the lower triangle of Σ z zᵀ.
     pub sums: Vec<f64>,
     pub products: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Kept {
+    pub episode: usize,
+    pub is_outlier: bool,
+    pub is_leader: bool,
+    /// How often it is in the sample.
+    pub draws: u32,
 }
 
 /// The greatest scores so far, and of equal ones the earliest.
@@ -66,12 +76,10 @@ impl Leaders {
 
     #[inline(always)]
     fn offer(&mut self, values: &[f64], sign: f64, first: usize) {
-        for (group, first) in values.chunks(32).zip((first..).step_by(32)) {
-            let threshold = self.threshold;
-            if group.iter().fold(false, |any, value| any | (sign * value > threshold)) {
-                let scores = group.iter().map(|value| sign * value).zip(first..);
-                self.entries.extend(scores.filter(|&(score, _)| score > threshold));
-            }
+        let threshold = self.threshold;
+        if values.iter().fold(false, |any, value| any | (sign * value > threshold)) {
+            let take = |place: usize| self.entries.push((sign * values[place], first + place));
+            for_each_place(values, |value| sign * value > threshold, take);
         }
         if self.entries.len() >= 2 * self.count {
             self.trim();
@@ -85,6 +93,23 @@ impl Leaders {
             self.entries.truncate(self.count);
         }
     }
+}
+
+/// Visits the places of the values that pass a `test`, which few do.
+#[inline(always)]
+fn for_each_place(values: &[f64], test: impl Fn(f64) -> bool, mut visit: impl FnMut(usize)) {
+    let (groups, rest) = values.as_chunks::<64>();
+    for (group, first) in groups.iter().zip((0..).step_by(64)) {
+        let mut bits = 0u64;
+        for (place, &value) in group.iter().enumerate() {
+            bits |= u64::from(test(value)) << place;
+        }
+        while bits != 0 {
+            visit(first + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
+        }
+    }
+    (values.len() - rest.len()..values.len()).filter(|&place| test(values[place])).for_each(visit);
 }
 
 #[derive(Clone)]
@@ -112,17 +137,36 @@ impl Division<'_> {
             Ok(part)
         };
         in_order(chunks as u64, &mut scratches, &mut ThreadPool::default(), poller, work, |part| {
-            all.outliers.extend(part.outliers);
+            all.kept.extend(part.kept);
             let totals = all.sums.iter_mut().chain(&mut all.products);
             totals.zip(part.sums.iter().chain(&part.products)).for_each(|(total, more)| *total += more);
             Ok(done)
         })?;
+        let mut others = Vec::new();
         for (ranking, mut leaders) in blank.leaders.into_iter().enumerate() {
             leaders.entries.extend(scratches.iter().flat_map(|scratch| &scratch.leaders[ranking].entries));
             leaders.trim();
-            all.leaders.extend(leaders.entries.iter().map(|&(_, episode)| episode as i64));
+            others.extend(leaders.entries.iter().map(|&(_, episode)| Kept {
+                episode,
+                is_leader: true,
+                ..Kept::default()
+            }));
         }
-        all.leaders.sort_unstable();
+        others.sort_unstable_by_key(|it| it.episode);
+        all.kept.extend(others);
+        all.kept.extend(self.sample.iter().map(|&episode| Kept {
+            episode: episode as usize,
+            draws: 1,
+            ..Kept::default()
+        }));
+        all.kept.sort_by_key(|it| it.episode); // which merges the three runs
+        all.kept.dedup_by(|again, first| {
+            let is_same = again.episode == first.episode;
+            if is_same {
+                (first.is_leader, first.draws) = (first.is_leader | again.is_leader, first.draws + again.draws);
+            }
+            is_same
+        });
         Ok(all)
     }
 
@@ -143,6 +187,8 @@ impl Division<'_> {
                 None => slots.for_each(|(slot, value)| *slot = (value - term.shift) - centre),
             }
             column[len..].fill(0.0);
+            let ahead = term.values.as_ptr().wrapping_add(first + 2 * BLOCK);
+            (0..BLOCK).step_by(8).for_each(|place| memory::prefetch(ahead.wrapping_add(place)));
         }
         let mut leverages = [0.0; BLOCK];
         // From the last, so that each still has the plain terms before it.
@@ -156,15 +202,12 @@ impl Division<'_> {
             }
             leverages.iter_mut().zip(&*own).for_each(|(leverage, z)| *leverage += z * z);
         }
-        for start in (0..len).step_by(16) {
-            let group = &mut leverages[start..start + 16];
-            let mut outliers = (0..16).fold(0u32, |bits, i| bits | u32::from(group[i] <= self.leverage) << i) ^ 0xffff;
-            while outliers != 0 {
-                let place = outliers.trailing_zeros() as usize;
-                part.outliers.push((first + start + place) as i64);
-                coordinates.iter_mut().for_each(|column| column[start + place] = 0.0);
-                (group[place], outliers) = (0.0, outliers & (outliers - 1));
-            }
+        let before = part.kept.len();
+        let keep = |place| part.kept.push(Kept { episode: first + place, is_outlier: true, ..Kept::default() });
+        for_each_place(&leverages[..len], |leverage| leverage > self.leverage || leverage.is_nan(), keep);
+        for place in part.kept[before..].iter().map(|it| it.episode - first) {
+            leverages[place] = 0.0;
+            coordinates.iter_mut().for_each(|column| column[place] = 0.0);
         }
         for (ranking, leaders) in self.rankings.iter().zip(leaders.iter_mut()) {
             leaders.offer(&ranking.values[episodes.clone()], ranking.sign, first);
@@ -202,6 +245,7 @@ mod tests {
             leverage: 1e-4,
             rankings: &[Ranking { values: &values, sign: -1.0, count: 50 }],
             leaders: 10,
+            sample: &[3, 3, 70_000],
         };
         let divided = |threads| division.divide(threads, &mut Poller::new(&Idle)).unwrap();
         same_at_every_level(|| divided(1));

@@ -142,6 +142,8 @@ CALLS = [
     (mcrs.from_gymnasium, {"env_or_id": "FrozenLake-v1"}),
     (Episodes.from_frame, {"frame": FRAME}),
     (Episodes.from_minari, {"dataset": None}),
+    (Episodes.scan, {"table": pl.LazyFrame(FRAME)}),
+    (Episodes.scan(pl.LazyFrame(FRAME)).split, {"fraction": 0.5}),
     (ENV.with_clock, {"time_limit": 2}),
     (walk().with_clock, {"time_limit": 2}),
     (LOG.returns, {}),

@@ -10,8 +10,9 @@ import numpy as np
 
 from mcrs.control.propensities import logistic_propensities
 from mcrs.core.types import Floats
-from mcrs.logs.log import Log, Propensities
+from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions
+from mcrs.logs.propensities import Propensities
 from mcrs.models.ratios import with_behavior
 from mcrs.models.tallies import MovesOfRows, Tallies
 
@@ -44,9 +45,7 @@ class Counts(NamedTuple):
         squares = log.reward**2 if weights is None else weights * log.reward**2
         by_pair = np.array([summed(None), sampled, summed(None if weights is None else weights**2), summed(squares)])
         propensities = None if log.behavior_prob is None else log.propensities
-        return Counts(
-            Tallies.count(log, rows), by_pair, propensities, int(log.lengths.max()), bool(log.truncated.any())
-        )
+        return Counts(Tallies.count(log, rows), by_pair, propensities, log.longest, bool(log.truncated.any()))
 
     @staticmethod
     def merge(parts: Sequence[Counts]) -> Counts:

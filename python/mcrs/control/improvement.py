@@ -21,7 +21,7 @@ from mcrs.core.space import Space
 from mcrs.core.types import Flags, Floats, Learner, PolicyLike, is_learner
 from mcrs.engine.run import Resources, Run
 from mcrs.evaluation import keywords
-from mcrs.evaluation.learning import small_or_scanned, with_models_fitted
+from mcrs.evaluation.learning import with_models_fitted
 from mcrs.evaluation.request import Request, Simulation
 from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.horizon import Estimand
@@ -107,7 +107,7 @@ def _has_states(part: Log) -> bool:
 def _read(log: object, behavior: object) -> tuple[Parts, object]:
     source, query = as_parts(log), keywords.query(None, behavior, None, None, None, None, None)
     if behavior is None and isinstance(source, Scanned) and source.reading.roles.several["features"]:
-        source = small_or_scanned(source)  # each part of a large one has a logistic model of its own
+        source = source.for_learning()  # each part of a large one has a logistic model of its own
     if not is_learner(behavior):
         return source, query.behavior
     request = Request(

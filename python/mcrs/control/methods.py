@@ -32,6 +32,7 @@ from mcrs.logs.horizon import require_last_states
 from mcrs.logs.log import Log
 from mcrs.logs.matching import logged_behavior, policy_on
 from mcrs.logs.partitions import ENVIRONMENTS, Partitions, as_parts
+from mcrs.logs.scans.scanned import Scanned
 from mcrs.results.values import Values
 
 MAX_RECENCY = 12
@@ -198,6 +199,7 @@ def off_policy(
     gamma, seed = number("gamma", gamma, 0, 1), draw_seed(0 if rng is None else rng)
     spec = ControlSpec("off_policy", gamma, _visits(visits), start=None, max_steps=None, seed=seed, epsilon=1.0)
     with Run(Resources(threads, None, progress)) as run:
+        logs = logs.for_learning() if isinstance(logs, Scanned) else logs  # since it is swept many times
         return _sweep(Partitions(logs, trace=True), spec, behavior, initial, run)
 
 

@@ -103,8 +103,10 @@ class Dispatcher:
         _jobs.pop(self._key, None)
 
 
-def as_completed(executor: Executor, task: Callable[[int, Item], T], items: Sequence[Item]) -> Iterator[tuple[int, T]]:
-    """The place of each item, and the result of the `task` for it. Closing the iterator cancels the rest."""
+def work_through(
+    executor: Executor, task: Callable[[int, Item], T], items: Sequence[Item], finished: Callable[[int, T], None]
+) -> None:
+    """Hands over the place of each item, with the `task`'s result, as soon as that is there."""
     running, unsent = dict[Any, int](), enumerate(items)
     try:
         while True:
@@ -113,7 +115,7 @@ def as_completed(executor: Executor, task: Callable[[int, Item], T], items: Sequ
             if not running:
                 return
             for future in futures().wait(running, TASK_SECONDS, futures().FIRST_COMPLETED).done:
-                yield running.pop(future), future.result()
+                finished(running.pop(future), future.result())
     finally:
         for future in running:
             future.cancel()

@@ -261,11 +261,16 @@ class Division(Record):
     rankings: list[Ranking]
     leaders: int
     """How many of the bulk to rank by their leverage."""
+    sample: Ints
+    """More episodes to keep, in order."""
 
 
 class Divided(Record):
-    outliers: Ints
-    leaders: Ints
+    kept: Ints
+    is_outlier: Flags
+    is_leader: Flags
+    draws: Floats
+    """Why each is kept. All but the outliers count in the bulk."""
     sums: Floats
     products: Floats
     """Of the bulk's whitened terms. Only the lower triangle is filled."""

@@ -8,6 +8,7 @@ interval by at most z √leverage / 6 of its width: 0.26% at 95%.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -33,7 +34,7 @@ def summarised(states: Mapping[Key, ByEpisode], threads: int) -> dict[Key, ByEpi
     size, bulk = first.size - len(first.bulk.counts), first.bulk
     if (size < FEWEST and not bulk) or not all(it.can_be_summarised for it in states.values()):
         return dict(states)
-    sample = _sample(bulk, size)
+    sample = _sample(size)
     columns = {key: it.columns(sample) for key, it in states.items()}
     terms, places = _distinct([term for own in columns.values() for term in own], sample)
     rankings = [ranking for it in states.values() for ranking in it.rankings()]
@@ -49,11 +50,15 @@ def summarised(states: Mapping[Key, ByEpisode], threads: int) -> dict[Key, ByEpi
     }
 
 
-def _sample(bulk: Bulk, size: int) -> Ints:
-    """Each draw is from its own stretch of the log, so a kept episode may come several times, for its share."""
-    total = bulk.shares.sum() if bulk else size
-    draws = (np.arange(SAMPLED) + np.random.default_rng(size).random(SAMPLED)) * (total / SAMPLED)
-    return (np.searchsorted(bulk.shares.cumsum(), draws) if bulk else draws.astype(np.int64)).clip(max=size - 1)
+def _sample(size: int, shares: Floats | None = None) -> Ints:
+    """Each draw is from its own stretch of the log. An episode with a large share may come several times."""
+    draws = (np.arange(SAMPLED) + _jitter()) * ((size if shares is None else shares.sum()) / SAMPLED)
+    return (draws.astype(np.int64) if shares is None else np.searchsorted(shares.cumsum(), draws)).clip(max=size - 1)
+
+
+@functools.cache
+def _jitter() -> Floats:
+    return np.random.default_rng(0).random(SAMPLED)
 
 
 def _at(terms: Sequence[Term], rows: Ints) -> Floats:
@@ -90,11 +95,12 @@ class _Frame(NamedTuple):
     """What was added to each term's spread, so that `root` has an inverse."""
 
     @staticmethod
-    def of(sample: Floats, episodes: float) -> _Frame:
-        centre = sample[:, 0] + (sample - sample[:, :1]).mean(axis=1)
-        floor = (RESOLUTION * np.abs(sample).max(axis=1)).clip(1e-150) * np.sqrt(episodes)
-        scaled = (sample.T - centre) * np.sqrt(episodes / sample.shape[1])
-        return _Frame(centre, np.asarray(np.linalg.qr(np.vstack([np.diag(floor), scaled]), "r")).T, floor)
+    def of(rows: Floats, counts: Floats) -> _Frame:
+        """From some episodes that each stand for `counts`."""
+        centre = rows[:, 0] + (rows - rows[:, :1]) @ counts / counts.sum()
+        floor = (RESOLUTION * np.abs(rows).max(axis=1)).clip(1e-150) * np.sqrt(counts.sum())
+        scaled = (rows - centre[:, None]) * np.sqrt(counts)
+        return _Frame(centre, np.asarray(np.linalg.qr(np.hstack([np.diag(floor), scaled]).T, "r")).T, floor)
 
     @property
     def whitening(self) -> Floats:
@@ -108,30 +114,33 @@ def _divided(
 ) -> tuple[Ints, Floats, float, Floats] | None:
     """The episodes to keep and their shares; the size of the bulk; and its stand-ins, with a row for each term."""
     length, size, episodes = len(terms[0].values), len(bulk.real(terms[0].values)), bulk.episodes(terms[0].values)
-    if not np.abs(sampled := _at(terms, sample)).max() < 1e140:
+    old = np.arange(size, length)
+    if not np.abs(sampled := _at(terms, np.append(sample, old))).max() < 1e140:
         return None
-    frame = _Frame.of(sampled, episodes)
+    frame = _Frame.of(sampled, np.append(np.full(SAMPLED, size / SAMPLED), bulk.counts))
+    sample = _sample(size, bulk.shares) if bulk else sample
     for is_guess in True, False:
-        whitening = frame.whitening
-        division = Division(size, terms, frame.centre, whitening.ravel(), LEVERAGE / SLACK, rankings, LEADERS)
+        whitening, leverage = frame.whitening, LEVERAGE / SLACK
+        division = Division(size, terms, frame.centre, whitening.ravel(), leverage, rankings, LEADERS, sample)
         found = Divided(**_native.divide(division, threads))
-        kept = np.unique(np.concatenate([found.outliers, found.leaders, sample]))
-        rows = np.concatenate([kept, np.arange(size, length)])
-        z, is_outlier = whitening @ (_at(terms, rows) - frame.centre[:, None]), np.zeros(len(rows), bool)
-        is_outlier[np.searchsorted(kept, found.outliers)] = True
+        kept, z = found.kept, whitening @ (_at(terms, np.append(found.kept, old)) - frame.centre[:, None])
 
         # The engine has summed over all the real episodes but the outliers. The other kept ones leave the bulk, and the
         # old stand-ins join it.
-        counts = np.concatenate([np.full(len(kept), -1.0), bulk.counts])[~is_outlier]
-        products, others = found.products.reshape(len(terms), -1), z[:, ~is_outlier]
+        moved = np.append(np.flatnonzero(~found.is_outlier), len(kept) + np.arange(len(old)))
+        counts, others = np.append(np.full(len(moved) - len(old), -1.0), bulk.counts), z[:, moved]
+        products = found.products.reshape(len(terms), -1)
         sums = found.sums + others @ counts
         products = products + np.tril(products, -1).T + (others * counts) @ others.T
         if not is_guess:
             break
         # The sample may have overstated some variance. This understates them all, so a second try is sure to do.
-        z = np.nan_to_num(z[:, : len(kept)] / np.linalg.norm(z[:, : len(kept)], axis=0).clip(1))
+        z = z[:, : len(kept)].clip(-1e100, 1e100)
+        z /= np.sqrt(np.einsum("ij,ij->j", z, z).clip(1))
         floor, total = whitening * frame.floor, sums + z.sum(axis=1)
         whole = products + z @ z.T - np.outer(total, total) / episodes + floor @ floor.T
+        if not np.isfinite(whole).all():
+            return None
         if np.linalg.eigvalsh(whole)[0] >= 1 / SLACK:
             break
         centre = frame.centre + frame.root @ total / episodes
@@ -142,13 +151,11 @@ def _divided(
     variances, axes = np.linalg.eigh(products / count - np.outer(sums, sums) / count**2)
     steps = frame.root @ (axes * np.sqrt(len(terms) * variances.clip(0)))
     stand_ins = (frame.centre + frame.root @ sums / count)[:, None] + np.hstack([steps, -steps])
-    return kept, _shares(kept, np.concatenate([found.outliers, found.leaders]), sample, episodes), count, stand_ins
+    return kept, _shares(found, episodes), count, stand_ins
 
 
-def _shares(kept: Ints, chosen: Ints, sample: Ints, episodes: int) -> Floats:
-    """Those that were `chosen` for what they are count once, and the rest of the sample stands for all the others."""
-    draws, is_chosen = np.bincount(np.searchsorted(kept, sample), minlength=len(kept)), np.zeros(len(kept), bool)
-    is_chosen[np.searchsorted(kept, chosen)] = True
-    draws[is_chosen] *= draws[is_chosen] > 1
-    others = episodes - np.count_nonzero(is_chosen)
-    return np.asarray(is_chosen + draws * (others / max(draws.sum(), 1)))
+def _shares(found: Divided, episodes: int) -> Floats:
+    """Those that were kept for what they are count once, and the draws of the sample stand for all the others."""
+    is_chosen = found.is_outlier | found.is_leader
+    draws = found.draws * (~is_chosen | (found.draws > 1))
+    return np.asarray(is_chosen + draws * ((episodes - np.count_nonzero(is_chosen)) / max(draws.sum(), 1)))

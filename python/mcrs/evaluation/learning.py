@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +25,6 @@ from mcrs.models.learners import BehaviorModel, Fitting, Folding, StayingModels,
 from mcrs.models.ratios import weigh
 
 FOLD = "the fold of each row"
-TRAINING_STEPS = 1_000_000  # of a scan
 Model = TypeVar("Model")
 
 
@@ -40,9 +38,7 @@ def with_models_fitted(source: Parts, request: Request) -> Request:
         request = _with_shares(source, request._replace(source=source), run)
         if not request.learners:
             return request
-        source = (
-            small_or_scanned(source) if isinstance(source, Scanned) else in_memory(source, "a scikit-learn estimator")
-        )
+        source = source.for_learning() if isinstance(source, Scanned) else in_memory(source, "a scikit-learn estimator")
         source, queries = read_policies(source, request.queries)
         request, rng = request._replace(queries=queries), generator(0 if request.rng is None else request.rng)
         if isinstance(source, Log):
@@ -51,16 +47,11 @@ def with_models_fitted(source: Parts, request: Request) -> Request:
         parts = Partitions(source, request.estimand, run=run)
         parts.survey()
         models = _Models(parts.horizon, draw_seed(rng))
-        sample = source.share(0, TRAINING_STEPS / parts.steps, draw_seed(rng)).collected()
+        sample = source.training_sample(parts.steps, draw_seed(rng))
         fitted = _CrossFitting(sample, request, run, models, rng).finished()
         return fitted._replace(
             source=source.changed(partial(_scored, request._replace(source=(), resources=ALONE), models))
         )
-
-
-def small_or_scanned(scan: Scanned) -> Scanned | Log:
-    """In memory, if models could be fitted to all of it."""
-    return scan if sum(scan.each(attrgetter("n_steps"))) > TRAINING_STEPS else scan.collected()
 
 
 def _with_shares(source: Parts, request: Request, run: Run) -> Request:

@@ -77,7 +77,7 @@ class Horizon(NamedTuple):
 
     @staticmethod
     def of(log: Log, estimand: Estimand) -> "Horizon":
-        longest, cut, stops = int(log.lengths.max()), log.truncated.nonzero()[0], Stops()
+        longest, cut, stops = log.longest, log.truncated.nonzero()[0], Stops()
         if estimand.allows_censoring:
             is_longest = log.lengths == longest
             stops = Stops(log.n_steps, len(log), len(cut), int(is_longest.sum()), int(is_longest[cut].sum()))
@@ -146,14 +146,14 @@ def to_horizon(log: Log, estimand: Estimand) -> tuple[Log, Horizon]:
     """The log whose rewards add up to the estimand's return: within a time limit, or of the whole episode."""
     log = log.rewarded(estimand.reward)
     length = min((it for it in (estimand.time_limit, estimand.lookahead) if isinstance(it, int)), default=None)
-    if length is not None and log.lengths.max() > length:
+    if length is not None and log.longest > length:
         log = log.selection(np.arange(len(log)), log.lengths.clip(max=length))
     if estimand.tail is None:
         return log, Horizon.of(log, estimand)
     reward = log.reward.copy()
     reward[log.offsets[1:] - 1] += estimand.gamma * finishing_values("tail", estimand.tail, log)
     finished = log.changed(reward=reward, truncated=np.zeros(len(log), bool))
-    return finished, Horizon(int(log.lengths.max()), is_finished_by_tail=bool(log.truncated.any()))
+    return finished, Horizon(log.longest, is_finished_by_tail=bool(log.truncated.any()))
 
 
 def finishing_values(name: str, table: object, log: Log) -> Floats:

@@ -1,5 +1,6 @@
 """A log as every layer handles it: flat columns and offsets, never padded, and what is worked out from them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -15,6 +16,7 @@ from mcrs.core.record import Record
 from mcrs.core.types import Array, Codes, Flags, Floats, Hashes, Ints
 from mcrs.engine.records import LogSpec
 from mcrs.logs.columns import not_numbers
+from mcrs.logs.propensities import Propensities, distinct_probabilities
 from mcrs.logs.space import LogSpace
 
 BY_STEP = "state", "action", "reward", "behavior_prob"
@@ -59,31 +61,6 @@ class Clusters(NamedTuple):
         distinct, numbers = _native.by_first_appearance(np.concatenate([it.hashes for it in parts]))
         by_part = np.split(numbers, np.cumsum([len(it.hashes) for it in parts[:-1]]))
         return Clusters(distinct, np.concatenate([own[it.places] for own, it in zip(by_part, parts, strict=True)]))
-
-
-class Propensities(NamedTuple):
-    """For each pair, what its rows show of the probabilities b with which they were chosen."""
-
-    rows: Floats
-    inverses: Floats
-    squared_inverses: Floats
-    """Σ 1/b and Σ 1/b²."""
-    greatest: Floats
-    greatest_inverse: Floats
-
-    @classmethod
-    def of(cls, counts: Ints, table: Floats) -> Self:
-        inverse = np.divide(1, table.clip(1e-150), out=np.zeros(table.shape), where=table > 0)
-        return cls(counts.astype(float), counts * inverse, counts * inverse**2, table, inverse)
-
-    @staticmethod
-    def added(first: Floats, second: Floats) -> Floats:
-        """With the fields along a last axis. The first three are sums, and any others maxima."""
-        return np.concatenate([first[..., :3] + second[..., :3], np.maximum(first[..., 3:], second[..., 3:])], axis=-1)
-
-    @property
-    def depend_on_pair_alone(self) -> bool:
-        return bool((self.greatest * self.greatest_inverse).max() <= 1 + 1e-12)
 
 
 class LogColumns(Record):
@@ -143,6 +120,10 @@ class Log(LogColumns):
     @cached_property
     def lengths(self) -> Ints:
         return frozen(np.diff(self.offsets))
+
+    @property
+    def longest(self) -> int:
+        return 1 if len(self) == self.n_steps else int(self.lengths.max())
 
     @cached_property
     def step(self) -> Ints:
@@ -370,6 +351,12 @@ class Log(LogColumns):
         if self.parent is not None:
             return Propensities(*map(self._padded, self.parent.propensities))
         return self.summarised(self.probabilities())
+
+    @cached_property
+    def distinct_probabilities(self) -> Counter[float] | None:
+        return (
+            distinct_probabilities(self.probabilities()) if self.parent is None else self.parent.distinct_probabilities
+        )
 
     def summarised(self, probabilities: Floats) -> Propensities:
         """Of any policy's probabilities of the logged actions."""

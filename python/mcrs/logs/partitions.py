@@ -17,17 +17,18 @@ from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reduction import Reduction
 from mcrs.core.table import Table, merge_tables
 from mcrs.core.types import Flags, Ints
-from mcrs.engine.executors import as_completed
+from mcrs.engine.executors import work_through
 from mcrs.engine.run import ALONE, Run
 from mcrs.logs.episodes import Episodes, Scan, as_log
 from mcrs.logs.horizon import Estimand, Horizon
 from mcrs.logs.joining import PartChecker, Spellings, joined, rejoined
-from mcrs.logs.log import Clusters, Log, Propensities, concatenated
+from mcrs.logs.log import Clusters, Log, concatenated
 from mcrs.logs.matching import widened
+from mcrs.logs.propensities import Propensities
 from mcrs.logs.row_policies import RowRule
 from mcrs.logs.scans.reading import CHANGED
 from mcrs.logs.scans.scanned import NO_EPISODES, Scanned
-from mcrs.logs.tasks import Note, Outcome, Preparation, Task
+from mcrs.logs.tasks import Arrivals, Note, Outcome, Preparation, Task
 from mcrs.logs.whole import ONE_LOG, LacksPairs, Whole, pairs_of
 
 State = TypeVar("State")
@@ -195,32 +196,21 @@ class Partitions:
             it: self._whole_for(first, self._notes[it].clusters) for it, first in zip(places, firsts, strict=False)
         }
         task = Task(self._preparation, map, self._whole, wholes)
-        if isinstance(self._source, Scanned):
-            outcomes = self._source.on_workers(task, partial(Outcome.merge, reduction.merge))
-        else:
-            assert isinstance(self._source, list) and self._run.executor is not None  # noqa: PT018
-            for part in () if self.is_surveyed else self._source:
-                self.checker.add(part)
-            outcomes = as_completed(self._run.executor, task, self._source)
-        waiting: dict[int, Outcome[State]] = {}
-        turn = count = done = 0
+        arrivals = Arrivals(partial(self._add, reduction), self._run)
         try:
-            for run, outcome in outcomes:
-                if outcome.lacks_pairs:
-                    raise LacksPairs
-                waiting[run] = outcome
-                while turn in waiting:  # so that no result depends on which worker was the quicker
-                    self._add(waiting.pop(turn), reduction)
-                    turn += 1
-                count += len(outcome.notes)
-                self._run.advance(done := done + sum(it.steps for it in outcome.notes.values()))
+            if isinstance(self._source, Scanned):
+                self._source.on_workers(task, partial(Outcome.merge, reduction.merge), arrivals.add)
+            else:
+                assert isinstance(self._source, list) and self._run.executor is not None  # noqa: PT018
+                for part in () if self.is_surveyed else self._source:
+                    self.checker.add(part)
+                work_through(self._run.executor, task, self._source, arrivals.add)
         except KeyboardInterrupt:
-            for _, outcome in sorted(waiting.items()):
-                self._add(outcome, reduction)
+            arrivals.flush()
             raise
-        self._end(count)
+        self._end(arrivals.parts)
 
-    def _add(self, outcome: Outcome[State], reduction: Reduction[State]) -> None:
+    def _add(self, reduction: Reduction[State], outcome: Outcome[State]) -> None:
         for place, note in outcome.notes.items():
             self._take(place, note)
         for state in outcome.states:

@@ -12,6 +12,7 @@ from mcrs.core.labels import Labels
 from mcrs.core.origin import Provenance, thinned
 from mcrs.core.record import Record
 from mcrs.core.types import Flags
+from mcrs.engine.run import Run
 from mcrs.logs.horizon import Estimand, Horizon, to_horizon
 from mcrs.logs.log import Clusters, Log, SpeltNames
 from mcrs.logs.whole import LacksPairs, Whole
@@ -121,3 +122,27 @@ class Task(Record, Generic[State]):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Task, tuple(getattr(self, name) for name in self._fields)
+
+
+class Arrivals(Generic[State]):
+    """Passes on the outcomes of runs in their order, so that no result depends on which worker was the quicker."""
+
+    def __init__(self, take: Callable[[Outcome[State]], None], run: Run) -> None:
+        self._take, self._run, self._waiting = take, run, dict[int, Outcome[State]]()
+        self._turn = self._steps = self.parts = 0
+
+    def add(self, place: int, outcome: Outcome[State]) -> None:
+        if outcome.lacks_pairs:
+            raise LacksPairs
+        self._waiting[place] = outcome
+        while self._turn in self._waiting:
+            self._take(self._waiting.pop(self._turn))
+            self._turn += 1
+        self.parts += len(outcome.notes)
+        self._steps += sum(it.steps for it in outcome.notes.values())
+        self._run.advance(self._steps)
+
+    def flush(self) -> None:
+        """After Ctrl-C, those that came out of turn."""
+        for place in sorted(self._waiting):
+            self._take(self._waiting.pop(place))

@@ -6,12 +6,13 @@ from mcrs.core.labels import rearranged
 from mcrs.core.record import Record
 from mcrs.core.table import Table
 from mcrs.core.types import Floats, Ints
-from mcrs.logs.log import Log, Propensities
+from mcrs.logs.log import Log
+from mcrs.logs.propensities import Propensities
 
 AMPLE_VISITS = 24  # of a state, beyond which no verdict on its actions depends on their number
 
 
-class LacksPairs(Exception):
+class LacksPairs(ValueError):
     """A part lacks a pair that others may have. The reading starts again, once those have been counted."""
 
 

@@ -83,7 +83,7 @@ class FittedQ(Record):
 
     def fit(self, target: Distributions, fold: int) -> ValueModels:
         log, is_held_out = self.fitting.log, self.fitting.folding.of_rows == fold
-        longest = int(log.lengths.max())
+        longest = log.longest
         is_timed = longest <= MOST_STEPS and np.mean(log.lengths == longest) >= LASTING
         return ValueModels((self._backward if is_timed else self._iterated)(target, fold, is_held_out))
 
@@ -106,7 +106,7 @@ class FittedQ(Record):
 
     def _backward(self, target: Distributions, fold: int, is_held_out: Flags) -> list[Regressions]:
         log = self.fitting.log
-        v, longest, found = np.zeros(log.n_steps), int(log.lengths.max()), []
+        v, longest, found = np.zeros(log.n_steps), log.longest, []
         for step in reversed(range(longest)):
             rows = log.offsets[:-1][log.lengths > step] + step
             training = rows[~(is_held_out | self.is_censored)[rows]]

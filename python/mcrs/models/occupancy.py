@@ -9,7 +9,7 @@ import numpy as np
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.record import Record
 from mcrs.core.types import Floats
-from mcrs.logs.log import Propensities
+from mcrs.logs.propensities import Propensities
 from mcrs.models.dynamics import Solver
 from mcrs.models.tabular import TabularModel, fitted_within, share
 from mcrs.models.tallies import Tallies

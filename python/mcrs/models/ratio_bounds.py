@@ -14,13 +14,12 @@ from mcrs import _native
 from mcrs.core.record import Record
 from mcrs.core.table import Table, merge_tables
 from mcrs.core.types import Floats
-from mcrs.logs.log import Log, Propensities
+from mcrs.logs.propensities import Propensities, few
 from mcrs.logs.row_policies import Distributions, sums_before
 from mcrs.models.ratios import WeightedLog, by_row
 from mcrs.models.support import ROUNDED, SURELY_SEEN
 from mcrs.results.verdict import ROUNDING
 
-FEW_PROBABILITIES = 4
 HEAVIEST = 1e100
 
 
@@ -97,19 +96,20 @@ class Probabilities(Record):
     def of(weighted: WeightedLog, is_whole_log: bool) -> Probabilities | None:
         if weighted.ratios.behavior is None:
             return None
-        log, behavior, pairs, is_tabular = weighted.log, weighted.behavior, None, weighted.behavior is not None
+        log, behavior, pairs, is_tabular = weighted.log, weighted.behavior, None, False
         if log.action is not None:
             logged = log.propensities if behavior is None else Propensities.of(log.pair_counts, behavior.probabilities)
             pairs = Table(
                 np.array([*logged, *_of_target(weighted, logged)]).transpose(1, 2, 0), [log.states, log.actions]
             )
-            is_tabular = is_tabular or (is_whole_log and logged.depend_on_pair_alone)
+            is_tabular = logged.depend_on_pair_alone
         is_estimated = behavior is not None and behavior.origin.is_estimated
-        if (heavy := HeavyWeights.of(weighted)) is not None or is_tabular:
-            return Probabilities(pairs, weighted.target is None, is_estimated, math.inf, None, heavy)
-        has_two_actions = log.action is not None and np.count_nonzero(log.offered) <= 2
-        of_two_actions = _of_two_actions(weighted) if has_two_actions else math.inf
-        return Probabilities(pairs, weighted.target is None, False, of_two_actions, _distinct(log), None)
+        own = Probabilities(pairs, weighted.target is None, is_estimated, math.inf, None, HeavyWeights.of(weighted))
+        if own.heavy is not None or behavior is not None or (is_tabular and is_whole_log):
+            return own
+        if log.action is not None and np.count_nonzero(log.offered) <= 2:
+            own = own._replace(of_two_actions=_native.largest_of_two_actions(log.spec, weighted.ratios, ROUNDING))
+        return own._replace(distinct=_distinct(logged) if is_tabular else log.distinct_probabilities)
 
     @staticmethod
     def merge(parts: Sequence[Probabilities]) -> Probabilities:
@@ -121,7 +121,7 @@ class Probabilities(Record):
             heavy=reduce(HeavyWeights.merge, heavy) if len(heavy) == len(parts) else None,
             pairs=merge_tables(tables, Propensities.added) if len(tables) == len(parts) else None,
             of_two_actions=max(it.of_two_actions for it in parts),
-            distinct=distinct if len(counters) == len(parts) and 0 < len(distinct) <= FEW_PROBABILITIES else None,
+            distinct=few(distinct) if len(counters) == len(parts) else None,
         )
 
     @cached_property
@@ -141,6 +141,8 @@ class Probabilities(Record):
         if self.heavy is not None:
             return RatioBound(self.heavy.ratio)
         by_pair = RatioBound(float(self.by_state.max()), self.is_column)
+        if self.logged is not None and self.logged.depend_on_pair_alone:
+            return by_pair
         n_actions = 0 if self.logged is None else np.count_nonzero(self.logged.rows.any(axis=0))
         of_two_actions = RatioBound(self.of_two_actions if n_actions == 2 else math.inf)
         return min(by_pair, of_two_actions, RatioBound(_of_rarest(self.distinct), True))
@@ -184,20 +186,13 @@ def _of_target(weighted: WeightedLog, logged: Propensities) -> tuple[Floats, Flo
     return table, table
 
 
-def _of_two_actions(weighted: WeightedLog) -> float:
-    target, behavior = (by_row(it, weighted.log) for it in (weighted.ratios.target, weighted.ratios.behavior))
-    others = np.divide((1 - ROUNDING) - target, 1 - behavior, out=np.zeros(len(target)), where=behavior < 1)
-    return float(max(others.max(), _native.pair_ratios(target, behavior, math.inf).max()))
-
-
-def _distinct(log: Log) -> Counter[float] | None:
-    counts, left = Counter[float](), log.probabilities()
-    if len(set(left[:100].tolist())) > FEW_PROBABILITIES:
-        return None
-    while len(left) and len(counts) < FEW_PROBABILITIES:
-        others = left[left != left[0]]
-        counts[float(left[0])], left = len(left) - len(others), others
-    return None if len(left) else counts
+def _distinct(logged: Propensities) -> Counter[float] | None:
+    """Of a part whose probabilities depend on the pair alone."""
+    is_seen = logged.rows > 0
+    values, places = np.unique(logged.greatest[is_seen], return_inverse=True)
+    return few(
+        Counter(dict(zip(values.tolist(), np.bincount(places, logged.rows[is_seen]).astype(int).tolist(), strict=True)))
+    )
 
 
 def _of_rarest(counts: Counter[float] | None) -> float:

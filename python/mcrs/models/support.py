@@ -12,7 +12,7 @@ from mcrs.core.errors import Labelling
 from mcrs.core.labels import Labels
 from mcrs.core.types import Flags, Floats
 from mcrs.engine.records import Lookup
-from mcrs.logs.log import Propensities
+from mcrs.logs.propensities import Propensities
 from mcrs.logs.whole import Whole
 from mcrs.models.ratios import WeightedLog, by_row
 from mcrs.results.verdict import ROUNDING

@@ -177,7 +177,7 @@ class TabularModel:
             _native.fill_values(log.spec, chosen, *tables(0), q, v)
             return
         episodes = np.flatnonzero(chosen)
-        for step in range(int(log.lengths.max())):
+        for step in range(log.longest):
             episodes = episodes[log.lengths[episodes] > step]
             rows, (by_pair, by_state) = log.offsets[episodes] + step, tables(step)
             q[rows], v[rows] = by_pair[log.pairs[rows]], by_state[log.spec.state[rows]]

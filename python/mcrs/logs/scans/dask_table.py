@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import queue
-import threading
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,10 +23,15 @@ class DaskTable(LazyTable):
     def partitions(self, places: Sequence[int], key: int | None = None, rows: Sequence[int] = ()) -> list[Delayed]:
         """Each gives a `Batch`, as `StreamedTable.batches` does. A `key` needs the count of the `rows` that have
         one in each partition."""
+        import dask
+        import pandas
+
         frame = self.native[[self.names[it] for it in places]]
         kinds, starts = dict(frame.dtypes), np.cumsum([0, *rows])
-        with engine_errors():
-            meta = _aliased(frame.head(0, compute=False)._meta, places, kinds, key, starts)  # noqa: SLF001
+        empty = pandas.DataFrame({name: pandas.Series(dtype=kind) for name, kind in kinds.items()})
+        # Tuning would join files into partitions by the columns that are read, which differ from pass to pass.
+        with engine_errors(), dask.config.set({"optimization.tune.active": False}):
+            meta = _aliased(empty, places, kinds, key, starts)
             frame = frame.map_partitions(_aliased, places, kinds, key, starts, meta=meta, enforce_metadata=False)
             if key is not None:
                 frame = frame.sort_values([KEY, POSITION])  # which divides the rows by the first alone
@@ -44,12 +46,13 @@ def _aliased(
     starts: Any,
     partition_info: Any = None,
 ) -> Any:
-    from pandas.api.types import is_numeric_dtype
+    from pandas.api.types import infer_dtype, is_numeric_dtype
 
     number = 0 if partition_info is None else partition_info["number"]
     for name, kind in kinds.items():
         own = frame[name].dtype if name in frame.columns else None
-        if own is None or (is_numeric_dtype(own) != is_numeric_dtype(kind) and frame[name].notna().any()):
+        is_text = own is not None and infer_dtype(frame[name]) == "string" and frame[name].notna().any()
+        if own is None or (is_text and is_numeric_dtype(kind)) or (is_numeric_dtype(own) and kind == "string"):
             raise unlike_files(name, f"partition {number}", own, kind)
     frame = frame[list(kinds)].set_axis(list(map(alias, places)), axis=1).reset_index(drop=True)
     if key is None:
@@ -93,49 +96,45 @@ def merged(states: list[Delayed], merge: Callable[[list[Any]], object]) -> list[
             return states
 
 
-def as_completed(tasks: list[Delayed]) -> Iterator[tuple[int, Any]]:
-    """The place and result of each. Closing the iterator cancels the rest."""
+def compute(tasks: list[Delayed], finished: Callable[[int, Any], None]) -> None:
+    """Hands over the place and result of each as soon as it is there. An error or Ctrl-C cancels the rest."""
     from dask.base import get_scheduler
 
     client = getattr(get_scheduler(collections=tasks), "__self__", None)
     with engine_errors(ValueError, TypeError):
-        yield from _on_cluster(tasks, client) if hasattr(client, "gather") else _on_this_machine(tasks)
+        if hasattr(client, "gather"):
+            _on_cluster(tasks, finished, client)
+        else:
+            _on_this_machine(tasks, finished)
 
 
-def _on_cluster(tasks: list[Delayed], client: Any) -> Iterator[tuple[int, Any]]:
+def results(tasks: list[Delayed]) -> list[Any]:
+    found: dict[int, Any] = {}
+    compute(tasks, found.__setitem__)
+    return [found[place] for place in range(len(tasks))]
+
+
+def _on_cluster(tasks: list[Delayed], finished: Callable[[int, Any], None], client: Any) -> None:
     import distributed
 
     places = {future: place for place, future in enumerate(client.compute(tasks))}
     try:
-        for future in distributed.as_completed(places):
-            yield places[future], future.result()
+        for future in distributed.as_completed(places, loop=client.loop):
+            finished(places[future], future.result())
     finally:
-        client.cancel(list(places))
+        for future in places:
+            future.release()
 
 
-def _on_this_machine(tasks: list[Delayed]) -> Iterator[tuple[int, Any]]:
-    """Dask's own schedulers give nothing back until the end, but for their callbacks."""
+def _on_this_machine(tasks: list[Delayed], finished: Callable[[int, Any], None]) -> None:
     import dask
 
-    places, finished = {it.key: place for place, it in enumerate(tasks)}, queue.SimpleQueue[Any]()
-    stop = threading.Event()
+    places = {it.key: place for place, it in enumerate(tasks)}
 
     def after_task(key: object, result: object, *_: object) -> None:
-        if stop.is_set():
-            raise InterruptedError
         if key in places:
-            finished.put((places[key], result))
+            finished(places.pop(key), result)
 
-    def compute() -> None:
-        try:
-            dask.compute(*tasks, callbacks=[(None, None, None, after_task, None)], optimize_graph=False)
-        except BaseException as error:
-            finished.put(error)
-
-    threading.Thread(target=compute, daemon=True).start()
-    with contextlib.ExitStack() as stack:
-        stack.callback(stop.set)
-        for _ in tasks:
-            if isinstance(result := finished.get(), BaseException):
-                raise result
-            yield result
+    found = dask.compute(*tasks, callbacks=[(None, None, None, after_task, None)])
+    for place in places.values():
+        finished(place, found[place])

@@ -58,7 +58,7 @@ class Boundaries(NamedTuple):
         if self.episode is None and not self.flags:
             return 0
         reach = 64
-        while not (ends := self._ends(batch[-reach:])).any():
+        while not (ends := self._ends(batch[max(len(batch) - reach, 0) :])).any():
             if reach >= len(batch):
                 return len(batch)
             reach *= 8

@@ -85,15 +85,15 @@ class Reading(Record):
 
         parts = self._delayed_parts()
         parts = dask.persist(*parts) if self._key is not None else parts  # or each would repeat the shuffle
-        return (log for it in parts for _, log in dask_table.as_completed([it]) if log is not None)
+        return (log for it in parts for log in dask_table.results([it]) if log is not None)
 
     def on_workers(
-        self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T]
-    ) -> Iterator[tuple[int, T]]:
-        """For a Dask frame: the merged states of runs of parts as they are finished, each with its place among them."""
+        self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T], finished: Callable[[int, T], None]
+    ) -> None:
+        """For a Dask frame. As each run of parts is `finished`, that gets its place among the runs and its state."""
         own = dask_table.shared(task)
         states = [own(place, it) for place, it in enumerate(self._delayed_parts())]
-        return dask_table.as_completed(dask_table.merged(states, merge))
+        dask_table.compute(dask_table.merged(states, merge), finished)
 
     def _places(self, names: Iterable[Hashable]) -> list[int]:
         return sorted(map(self.table.names.index, names))
@@ -114,8 +114,7 @@ class Reading(Record):
             return list(map(function, self.table.batches(places)))
         assert isinstance(self.table, DaskTable)
         own = dask_table.shared(function)
-        found = dict(dask_table.as_completed([own(it) for it in self.table.partitions(places)]))
-        return [found[place] for place in range(len(found))]
+        return dask_table.results([own(it) for it in self.table.partitions(places)])
 
     @cached_property
     def _outlines(self) -> list[Outline]:
@@ -143,7 +142,7 @@ class Reading(Record):
         last: Outline | None = None
         for batch in _cut(table.batches(self._places(self._aliases), self._key), self.part_rows, self._boundaries):
             if self._outlines and self._key is None:
-                ends = self._boundaries.outline(_joined([batch[:1], batch[-1:]]))
+                ends = self._boundaries.outline(_joined([batch[:1], batch[len(batch) - 1 :]]))
                 if last is not None and not are_in_order([last, ends]):
                     raise ValueError(CHANGED)
                 last = ends

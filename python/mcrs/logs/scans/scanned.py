@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from mcrs.logs.scans.reading import Reading
 
 T = TypeVar("T")
 Change: TypeAlias = Callable[[Log], Log | None]
+TRAINING_STEPS = 1_000_000  # that a learner may hold in memory
 NO_EPISODES = "the scan holds no episodes"
 
 
@@ -41,16 +43,25 @@ class Scanned(Record):
         return (part for log in self.reading if (part := _changed(self.changes, log)) is not None)
 
     def on_workers(
-        self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T]
-    ) -> Iterator[tuple[int, T]]:
-        return self.reading.on_workers(partial(_task, task, self.changes), merge)
+        self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T], finished: Callable[[int, T], None]
+    ) -> None:
+        self.reading.on_workers(partial(_task, task, self.changes), merge, finished)
 
     def each(self, function: Callable[[Log], T]) -> list[T]:
         """Of each part, in order."""
         if not self.reading.is_distributed:
             return list(map(function, self))
-        runs = dict(self.on_workers(partial(_listed, function), _chained))
+        runs: dict[int, list[T]] = {}
+        self.on_workers(partial(_listed, function), _chained, runs.__setitem__)
         return _chained([runs[place] for place in sorted(runs)])
+
+    def for_learning(self) -> Self | Log:
+        """In memory, if it is small enough."""
+        return self if sum(self.each(attrgetter("n_steps"))) > TRAINING_STEPS else self.collected()
+
+    def training_sample(self, steps: int, seed: int) -> Log:
+        """Of a scan that has so many `steps`."""
+        return self.share(0, TRAINING_STEPS / steps, seed).collected()
 
     def collected(self) -> Log:
         logs, spellings = self.each(lambda log: log), Spellings()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import json
+import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Batch: TypeAlias = "narwhals.DataFrame[Any]"
 POSITION = "position"
 BATCH_ROWS = 1 << 17
+PARQUET_PATH = r"'(?:[^']|'')*\.parquet'"  # in SQL
 
 
 def alias(place: int) -> str:
@@ -147,43 +148,19 @@ class DuckTable(StreamedTable):
     def check_files(self, places: Sequence[int]) -> None:
         import duckdb
 
-        with engine_errors(), duckdb.connect() as own:
-            (tree,) = own.execute("SELECT json_serialize_sql(?)", [self.native.sql_query()]).fetchall()[0]
-            listed = "SELECT file_name, name, duckdb_type FROM parquet_schema(?) WHERE num_children IS NULL"
-            for paths in _parquet_paths(json.loads(tree)):
-                with contextlib.suppress(duckdb.Error):  # the user's connection may reach files that this cannot
-                    rows = own.execute(listed, [paths]).fetchall()
-                    if error := _first_unlike(rows, [self.names[it] for it in places]):
-                        break
-            else:
-                return
-        raise error
-
-
-def _parquet_paths(tree: Any) -> Iterator[list[str]]:
-    """Of each reading of Parquet files in a query that takes its types from the first file."""
-    if isinstance(tree, dict) and tree.get("function_name") in ("read_parquet", "parquet_scan"):
-        if "union_by_name" not in json.dumps(tree):
-            yield list(_texts(tree))
-    elif isinstance(tree, dict | list):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from _parquet_paths(branch)
-
-
-def _texts(tree: Any) -> Iterator[str]:
-    if isinstance(tree, dict) and isinstance(tree.get("value"), str):
-        yield tree["value"]
-    elif isinstance(tree, dict | list):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from _texts(branch)
-
-
-def _first_unlike(rows: list[tuple[str, str, str]], names: Sequence[Hashable]) -> ValueError | None:
-    first: dict[str, str] = {}
-    for file, name, kind in rows:
-        if name in names and _loses(kind, first.setdefault(name, kind)):
-            return unlike_files(name, file, kind, first[name])
-    return None
+        with engine_errors():
+            query = self.native.sql_query()
+        if re.search(r"union_by_name\s*:?=\s*true", query, re.IGNORECASE):
+            return
+        names, first = [self.names[it] for it in places], dict[tuple[str, str], str]()
+        # The user's own connection may reach files that this one cannot.
+        with duckdb.connect(config={"autoload_known_extensions": False}) as own, contextlib.suppress(duckdb.Error):
+            for listed in re.findall(rf"{PARQUET_PATH}(?:\s*,\s*{PARQUET_PATH})*", query):
+                paths = [it[1:-1].replace("''", "'") for it in re.findall(PARQUET_PATH, listed)]
+                columns = own.execute("SELECT file_name, name, duckdb_type FROM parquet_schema(?)", [paths])
+                for file, name, kind in columns.fetchall():
+                    if kind and name in names and _loses(kind, first.setdefault((listed, name), kind)):
+                        raise unlike_files(name, file, kind, first[listed, name])
 
 
 def _loses(kind: str, read_as: str) -> bool:

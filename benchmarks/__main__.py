@@ -6,13 +6,14 @@ import os
 
 SUITES = {
     "yardstick": ["simulation", "logs"],
-    "all": ["simulation", "logs", "simulators", "overheads", "operations"],
+    "all": ["simulation", "logs", "scans", "simulators", "overheads", "operations"],
     "trust": ["coverage", "markov", "trials", "confidence", "confounded", "improvement", "sensitivity"],
     **{
         name: [name]
         for name in (
             "simulation",
             "logs",
+            "scans",
             "simulators",
             "overheads",
             "operations",

@@ -4,13 +4,21 @@
 //! compiler neither fuses nor reorders floating-point operations, and `mul_add` rounds once on any
 //! processor, so every level gives the same bits. Outside a kernel, `mul_add` is a slow library call.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
 /// Runs `kernel` with the best instructions of this processor. Mark the closure, and what it calls,
 /// `#[inline(always)]`: only inlined code is compiled again.
 #[inline(always)]
 pub fn vectorised<T>(kernel: impl FnOnce() -> T) -> T {
     dispatch!(level(), _ => kernel())
+}
+
+#[inline(always)]
+pub fn total<S: Simd>(numbers: f64x8<S>) -> f64 {
+    let (low, high) = numbers.split();
+    let (low, high) = (low + high).split();
+    let two = low + high;
+    two[0] + two[1]
 }
 
 #[cfg(not(test))]

@@ -39,7 +39,9 @@ def opened(engine, folder):
 def assert_alike(found, expected):
     """The same estimate and verdict, and ends within 0.5% of the width."""
     error = np.nan_to_num(expected.standard_error)
-    assert found.value == pytest.approx(expected.value, rel=1e-14, abs=1e-9 * min(abs(expected.value) + error, 1), nan_ok=True)
+    assert found.value == pytest.approx(
+        expected.value, rel=1e-14, abs=1e-9 * min(abs(expected.value) + error, 1), nan_ok=True
+    )
     assert found.standard_error == pytest.approx(expected.standard_error, rel=1e-6, nan_ok=True)
     low, high = expected.confidence_interval
     width = high - low if np.isfinite(high - low) else 0

@@ -8,6 +8,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyString};
 
+use crate::simd::vectorised;
 use crate::{memory, sorting};
 
 /// An array to read. One that cannot be a slice is copied: unpickling can leave arrays misaligned.
@@ -110,6 +111,21 @@ pub fn by_first_appearance<'py>(py: Python<'py>, keys: In<u64>) -> PyResult<(Out
 #[pyfunction]
 pub fn present<'py>(py: Python<'py>, codes: In<i32>, size: usize) -> PyResult<Out<'py, bool>> {
     let mut flags = memory::zeros(size)?;
-    codes.as_slice()?.iter().for_each(|&code| flags[code as usize] = true);
+    for block in codes.as_slice()?.chunks(size.max(1 << 12)) {
+        block.iter().for_each(|&code| flags[code as usize] = true);
+        if !flags.contains(&false) {
+            break;
+        }
+    }
     Ok(flags.into_pyarray(py))
+}
+
+/// Whether any of the `numbers` is NaN, or outside the range.
+#[pyfunction]
+pub fn outside(numbers: In<f64>, least: f64, most: f64) -> PyResult<bool> {
+    let numbers = numbers.as_slice()?;
+    Ok(!vectorised(
+        #[inline(always)]
+        || numbers.iter().fold(true, |all, &x| all & (least <= x) & (x <= most)),
+    ))
 }

@@ -25,7 +25,7 @@ mod native {
 
     #[pymodule_export]
     use super::{
-        arrays::{by_first_appearance, deal, digest, present, ranked, text_digests},
+        arrays::{by_first_appearance, deal, digest, outside, present, ranked, text_digests},
         chain::{lasts_for, solve_chain, timed_values, timed_visits},
         columns::{largest_of_two_actions, pair_ratios, step_ratios},
         compiled::agent_calls,

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Pairs, Rows};
 use crate::error::Result;
 use crate::memory;
+use crate::simd::vectorised;
 
 /// Episode `i` is rows `offsets[i]..offsets[i + 1]`, and none is empty. States and actions are in range.
 #[derive(Clone, Copy)]
@@ -81,11 +82,25 @@ impl Log<'_> {
     /// What the rows of each pair show of the `probabilities` b with which they were chosen.
     pub fn propensities(&self, probabilities: &[f64], n_states: usize) -> Result<Vec<Propensities>> {
         let mut table: Vec<Propensities> = memory::zeros(n_states * self.n_actions)?;
-        for (pair, &b) in self.rows(0..self.len()).pairs.zip(probabilities) {
-            let (entry, inverse) = (&mut table[pair as usize], b.recip());
-            (entry.rows, entry.inverses) = (entry.rows + 1.0, entry.inverses + inverse);
-            entry.squared_inverses += inverse * inverse;
-            (entry.greatest, entry.greatest_inverse) = (entry.greatest.max(b), entry.greatest_inverse.max(inverse));
+        let mut inverses = [0.0; 256];
+        for (block, first) in probabilities.chunks(inverses.len()).zip((0..).step_by(inverses.len())) {
+            vectorised(
+                #[inline(always)]
+                || {
+                    inverses.iter_mut().zip(block).for_each(|(inverse, b)| *inverse = b.recip());
+                    for ((pair, &b), &inverse) in
+                        self.rows_in(first..first + block.len()).pairs.zip(block).zip(&inverses)
+                    {
+                        let entry = &mut table[pair as usize];
+                        (entry.rows, entry.inverses) = (entry.rows + 1.0, entry.inverses + inverse);
+                        entry.squared_inverses += inverse * inverse;
+                        if b > entry.greatest || inverse > entry.greatest_inverse {
+                            (entry.greatest, entry.greatest_inverse) =
+                                (entry.greatest.max(b), entry.greatest_inverse.max(inverse));
+                        }
+                    }
+                },
+            );
         }
         Ok(table)
     }

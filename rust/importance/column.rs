@@ -78,33 +78,24 @@ impl Ratios<'_> {
     /// The largest ratio of any row's action, or of another that has all the probability left, less `slack` of the
     /// target's.
     pub fn largest_of_two_actions(self, log: &Log, slack: f64) -> Result<f64> {
-        let (mut most, mut targets, mut behaviors) = ([0.0; 8], Vec::new(), Vec::new());
+        let (mut most, mut targets, mut behaviors, mut ratios) = (0.0, Vec::new(), Vec::new(), [0.0; BLOCK_STEPS]);
         for first in (0..log.reward.len()).step_by(BLOCK_STEPS) {
             let rows = log.rows_in(first..log.reward.len().min(first + BLOCK_STEPS));
-            vectorised(
+            most = vectorised(
                 #[inline(always)]
                 || {
-                    let target = self.target.read(&rows, &mut targets)?;
-                    let behavior = self.behavior.unwrap_or(Column::Constant(1.0)).read(&rows, &mut behaviors)?;
-                    let raise = |most: &mut f64, target: f64, behavior: f64| {
-                        // The ratio of the one that the target prefers to the behaviour policy.
-                        let is_other = (target < behavior) & (behavior < 1.0);
-                        let (wanted, given) =
-                            if is_other { (1.0 - slack - target, 1.0 - behavior) } else { (target, behavior) };
-                        let ratio = importance_ratio(wanted, given);
-                        *most = if ratio > *most { ratio } else { *most };
-                    };
-                    let ((targets, last_targets), (behaviors, last_behaviors)) =
-                        (target.as_chunks::<8>(), behavior.as_chunks::<8>());
-                    for (target, behavior) in targets.iter().zip(behaviors) {
-                        (0..8).for_each(|i| raise(&mut most[i], target[i], behavior[i]));
+                    let [target, behavior] = self.fill(&rows, [&mut targets, &mut behaviors], &mut ratios)?;
+                    let mut bits = f64::to_bits(most); // which are in the same order, and vectorise
+                    for ((&own, target), behavior) in ratios.iter().zip(target).zip(behavior) {
+                        let other = importance_ratio(1.0 - slack - target, 1.0 - behavior);
+                        let is_possible = (*behavior < 1.0) & (other > 0.0);
+                        bits = bits.max(own.abs().to_bits()).max(other.to_bits() * u64::from(is_possible));
                     }
-                    last_targets.iter().zip(last_behaviors).for_each(|(&target, &b)| raise(&mut most[0], target, b));
-                    Result::Ok(())
+                    Result::Ok(f64::from_bits(bits))
                 },
             )?;
         }
-        Ok(most.into_iter().fold(0.0, f64::max))
+        Ok(most)
     }
 
     /// Writes the ratio of each of `rows`, and gives the two columns that it read.

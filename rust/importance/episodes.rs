@@ -13,6 +13,7 @@ use crate::generate::Step;
 use crate::memory;
 use crate::model::Next;
 use crate::run::Poller;
+use crate::simd::total;
 
 /// Columns with one number for each episode. A column is empty if it is not wanted, or if it would be all zeros.
 type Columns<const N: usize> = [Vec<f64>; N];
@@ -111,14 +112,6 @@ impl LogPass<'_> {
     }
 }
 
-#[inline(always)]
-fn total<S: Simd>(numbers: f64x8<S>) -> f64 {
-    let (low, high) = numbers.split();
-    let (low, high) = (low + high).split();
-    let two = low + high;
-    two[0] + two[1]
-}
-
 struct TermsVisitor {
     wanted: [bool; 5],
 }
@@ -191,8 +184,9 @@ impl Visitor for TermsVisitor {
                 *sum += weights * all.vector(column, t);
             }
             sums[0] += weights;
+            all.fetch(t);
         }
-        let sums = sums.map(total);
+        let sums = [total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])];
         part.reach(1);
         part.totals.running[0].merge(Sums::new(sums, 0.0));
         part.totals.ended[0].merge(Sums::new([sums[0], sums[1], 0.0, 0.0], 0.0));

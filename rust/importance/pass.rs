@@ -60,6 +60,8 @@ pub(super) struct Episode<'a, S> {
     /// The mantissas and scales of W_t. There are no scales where all are 0.
     pub mantissas: &'a [f64],
     scales: &'a [f64],
+    /// Where each column's block after the next begins.
+    ahead: &'a [*const f64],
 }
 
 /// Up to [`WIDTH`] steps from `t` on, whose weights share a scale. Past the last, every number is 0.
@@ -77,6 +79,12 @@ impl<S: Simd> Episode<'_, S> {
     #[inline(always)]
     pub fn vector(&self, numbers: &[f64], first: usize) -> f64x8<S> {
         f64x8::from_slice(self.simd, &numbers[first..][..WIDTH])
+    }
+
+    /// That block is on its way while this one is worked on.
+    #[inline(always)]
+    pub fn fetch(&self, step: usize) {
+        self.ahead.iter().for_each(|column| memory::prefetch(column.wrapping_add(step)));
     }
 
     /// `len` ones, and then zeros.
@@ -244,25 +252,29 @@ impl LogPass<'_> {
         }
 
         let (rewards, residuals, scales) = (reward, residual, &*scales);
-        let block =
-            Episode { simd, len, gamma, first_value: 0.0, ratios, rewards, residuals, discounts, mantissas, scales };
-        // The block after the next is on its way while this one is worked on.
-        let columns = [target, behavior, reward, q, v];
-        let fetch = |place: usize| {
-            let read = &columns[..if v.is_empty() { 3 } else { 5 }];
-            read.iter().for_each(|column| memory::prefetch(column.as_ptr().wrapping_add(2 * len + place)));
+        let ahead = [target, behavior, reward, q, v].map(|column| column.as_ptr().wrapping_add(2 * len));
+        let ahead = &ahead[..if v.is_empty() { 3 } else { 5 }];
+        let block = Episode {
+            simd,
+            len,
+            gamma,
+            first_value: 0.0,
+            ratios,
+            rewards,
+            residuals,
+            discounts,
+            mantissas,
+            scales,
+            ahead,
         };
-        if is_plain && len == episodes.len() {
-            (0..len).step_by(WIDTH).for_each(fetch);
-            if visitor.visit_singles(part, block, v) {
-                return Ok(());
-            }
+        if is_plain && len == episodes.len() && visitor.visit_singles(part, block, v) {
+            return Ok(());
         }
         let mut fetched = 0;
         for bounds in offsets.windows(2) {
             let (first, end) = (bounds[0] as usize - rows.first, bounds[1] as usize - rows.first);
             while fetched < end && offsets.len() > 2 {
-                fetch(fetched);
+                block.fetch(fetched);
                 fetched += WIDTH;
             }
             let (ratios, rewards, residuals) = (&ratios[first..], &reward[first..], &residual[first..]);

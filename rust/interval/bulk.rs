@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::lower_bound::sum_of_products;
+use fearless_simd::{dispatch, f64x8, prelude::*};
+
 use crate::error::Result;
 use crate::memory;
 use crate::run::{Interrupts, Poller, ThreadPool, in_order};
-use crate::simd::vectorised;
+use crate::simd::{level, total};
 
 const CHUNK: usize = 1 << 16;
 const BLOCK: usize = 256;
@@ -113,9 +114,13 @@ fn for_each_place(values: &[f64], test: impl Fn(f64) -> bool, mut visit: impl Fn
 }
 
 #[derive(Clone)]
+#[repr(align(64))]
+struct Block([f64; BLOCK]);
+
+#[derive(Clone)]
 #[repr(align(128))] // or threads would share cache lines
 struct Scratch {
-    coordinates: Vec<[f64; BLOCK]>,
+    coordinates: Vec<Block>,
     /// One for each ranking, and the last for leverage.
     leaders: Vec<Leaders>,
 }
@@ -124,15 +129,13 @@ impl Division<'_> {
     pub fn divide(&self, threads: usize, poller: &mut Poller) -> Result<Divided> {
         let (chunks, counts) = (self.episodes.div_ceil(CHUNK), self.rankings.iter().map(|ranking| ranking.count));
         let leaders = counts.chain([self.leaders]).map(Leaders::new).collect();
-        let blank = Scratch { coordinates: vec![[0.0; BLOCK]; self.terms.len()], leaders };
+        let blank = Scratch { coordinates: vec![Block([0.0; BLOCK]); self.terms.len()], leaders };
         let (mut scratches, mut all, done) = (vec![blank.clone(); threads.min(chunks)], self.nothing(), poller.done);
         let work = |scratch: &mut Scratch, chunk: u64, _: &mut Interrupts| {
             let (mut part, first) = (self.nothing(), chunk as usize * CHUNK);
             for first in (first..self.episodes.min(first + CHUNK)).step_by(BLOCK) {
-                vectorised(
-                    #[inline(always)]
-                    || self.add(first..self.episodes.min(first + BLOCK), scratch, &mut part),
-                );
+                let episodes = first..self.episodes.min(first + BLOCK);
+                dispatch!(level(), simd => self.add(simd, episodes, scratch, &mut part));
             }
             Ok(part)
         };
@@ -176,9 +179,15 @@ impl Division<'_> {
     }
 
     #[inline(always)]
-    fn add(&self, episodes: Range<usize>, Scratch { coordinates, leaders }: &mut Scratch, part: &mut Divided) {
+    fn add<S: Simd>(
+        &self,
+        simd: S,
+        episodes: Range<usize>,
+        Scratch { coordinates, leaders }: &mut Scratch,
+        part: &mut Divided,
+    ) {
         let (size, len, first) = (self.terms.len(), episodes.len(), episodes.start);
-        for ((term, centre), column) in self.terms.iter().zip(self.centre).zip(coordinates.iter_mut()) {
+        for ((term, centre), Block(column)) in self.terms.iter().zip(self.centre).zip(coordinates.iter_mut()) {
             let slots = column.iter_mut().zip(&term.values[episodes.clone()]);
             match term.weights {
                 Some(weights) => slots
@@ -187,17 +196,15 @@ impl Division<'_> {
                 None => slots.for_each(|(slot, value)| *slot = (value - term.shift) - centre),
             }
             column[len..].fill(0.0);
-            let ahead = term.values.as_ptr().wrapping_add(first + 2 * BLOCK);
-            (0..BLOCK).step_by(8).for_each(|place| memory::prefetch(ahead.wrapping_add(place)));
         }
         let mut leverages = [0.0; BLOCK];
         // From the last, so that each still has the plain terms before it.
         for row in (0..size).rev() {
-            let ([before @ .., own], factors) = (&mut coordinates[..=row], &self.whitening[row * size..]) else {
+            let ([before @ .., Block(own)], factors) = (&mut coordinates[..=row], &self.whitening[row * size..]) else {
                 continue;
             };
             own.iter_mut().for_each(|z| *z *= factors[row]);
-            for (other, factor) in before.iter().zip(factors) {
+            for (Block(other), factor) in before.iter().zip(factors) {
                 own.iter_mut().zip(other).for_each(|(z, x)| *z += factor * x);
             }
             leverages.iter_mut().zip(&*own).for_each(|(leverage, z)| *leverage += z * z);
@@ -207,19 +214,34 @@ impl Division<'_> {
         for_each_place(&leverages[..len], |leverage| leverage > self.leverage || leverage.is_nan(), keep);
         for place in part.kept[before..].iter().map(|it| it.episode - first) {
             leverages[place] = 0.0;
-            coordinates.iter_mut().for_each(|column| column[place] = 0.0);
+            coordinates.iter_mut().for_each(|Block(column)| column[place] = 0.0);
         }
         for (ranking, leaders) in self.rankings.iter().zip(leaders.iter_mut()) {
             leaders.offer(&ranking.values[episodes.clone()], ranking.sign, first);
         }
         leaders[self.rankings.len()].offer(&leverages[..len], 1.0, first);
-        for (row, own) in coordinates.iter().enumerate() {
-            part.sums[row] += sum_of_products(own, &[1.0; BLOCK]);
-            for (product, other) in part.products[row * size..].iter_mut().zip(&coordinates[..=row]) {
-                *product += sum_of_products(own, other);
+        for (row, Block(own)) in coordinates.iter().enumerate() {
+            part.sums[row] += sum_of_products(simd, own, &[1.0; BLOCK]);
+            for (product, Block(other)) in part.products[row * size..].iter_mut().zip(&coordinates[..=row]) {
+                *product += sum_of_products(simd, own, other);
+            }
+            // Spread among the sums, these cost nothing.
+            for place in (first + 2 * BLOCK..first + 3 * BLOCK).step_by(8) {
+                memory::prefetch(self.terms[row].values.as_ptr().wrapping_add(place));
             }
         }
     }
+}
+
+#[inline(always)]
+fn sum_of_products<S: Simd>(simd: S, x: &[f64; BLOCK], y: &[f64; BLOCK]) -> f64 {
+    let mut sums = [f64x8::splat(simd, 0.0); 4];
+    for (x, y) in x.as_chunks::<32>().0.iter().zip(y.as_chunks::<32>().0) {
+        for (i, sum) in sums.iter_mut().enumerate() {
+            *sum += f64x8::from_slice(simd, &x[8 * i..][..8]) * f64x8::from_slice(simd, &y[8 * i..][..8]);
+        }
+    }
+    total((sums[0] + sums[1]) + (sums[2] + sums[3]))
 }
 
 #[cfg(test)]

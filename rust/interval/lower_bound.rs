@@ -152,20 +152,6 @@ pub(super) fn sum(x: &[f64], term: impl Fn(f64) -> f64) -> f64 {
     sums.into_iter().chain(rest.iter().map(|&x| term(x))).sum()
 }
 
-/// Σ x y, likewise. Only a kernel should call it.
-#[inline(always)]
-pub(super) fn sum_of_products<const N: usize>(x: &[f64; N], y: &[f64; N]) -> f64 {
-    let rows = x.as_chunks::<WIDTH>().0.iter().zip(y.as_chunks::<WIDTH>().0);
-    let mut sums = [0.0; WIDTH];
-    for (x, y) in rows {
-        for i in 0..WIDTH {
-            sums[i] += x[i] * y[i];
-        }
-    }
-    let halves: [f64; 4] = std::array::from_fn(|i| (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]));
-    (halves[0] + halves[2]) + (halves[1] + halves[3])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from mcrs._native import MIN_PROBABILITY
+from mcrs._native import MIN_PROBABILITY, outside
 from mcrs.core.arguments import shown, table_size
 from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, Labels, are_own_indices, as_labels, find, union
 from mcrs.core.policy_table import PolicyTable
@@ -270,7 +270,7 @@ def _probabilities(table: Frame, name: Hashable, log_name: Hashable, roles: Mapp
     if log_name is not None and roles["behavior_prob"] is DEFAULT:
         differs = ~np.isclose(np.exp(table.numbers(log_name).clip(max=1)), values, rtol=1e-3, atol=0)
         table.refuse(log_name, differs, f"that disagrees with {name!r}. Name the one to use")
-    if values.min() < MIN_PROBABILITY or values.max() > 1:
+    if outside(values, MIN_PROBABILITY, 1):
         table.refuse(name, values < 0, "a probability cannot be negative. For log-probabilities, use behavior_logp=")
         table.refuse(name, values < MIN_PROBABILITY, IMPOSSIBLE_ACTION)
         table.refuse(name, values > 1 + ROUNDING, "a probability cannot be above 1")

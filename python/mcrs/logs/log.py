@@ -239,7 +239,11 @@ class Log(LogColumns):
 
     def in_one_state(self) -> Self:
         """If it has no states, for a policy that needs none."""
-        return self if self.state is not None else self._replace(state=self.spec.state)
+        return self if self.state is not None else self._in_one_state
+
+    @cached_property
+    def _in_one_state(self) -> Self:
+        return self._replace(state=self.spec.state)
 
     def with_actions(self, actions: Labels) -> Self:
         """Any that it lacks go after its own, which leaves its columns as they are."""

@@ -108,7 +108,8 @@ class Probabilities(Record):
         if own.heavy is not None or behavior is not None or (is_tabular and is_whole_log):
             return own
         if log.action is not None and np.count_nonzero(log.offered) <= 2:
-            own = own._replace(of_two_actions=_native.largest_of_two_actions(log.spec, weighted.ratios, ROUNDING))
+            plain = weighted.ratios._replace(clip=math.inf, staying=None)
+            own = own._replace(of_two_actions=_native.largest_of_two_actions(log.spec, plain, ROUNDING))
         return own._replace(distinct=_distinct(logged) if is_tabular else log.distinct_probabilities)
 
     @staticmethod

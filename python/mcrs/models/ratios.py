@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcrs import _native
-from mcrs.core.arguments import first_true
 from mcrs.core.labels import as_labels
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.types import Flags, Floats
@@ -135,7 +134,8 @@ def by_row(column: StepColumn | None, log: Log) -> Floats:
 
 def _probability_column(log: Log, name: object) -> Floats:
     column = log.column("policy", name)
-    if name not in log.probability_columns and (row := first_true((column < 0) | (column > 1 + 1e-6))) is not None:
+    if name not in log.probability_columns and _native.outside(column, 0, 1 + 1e-6):
+        row = int(np.argmax((column < 0) | (column > 1 + 1e-6)))
         raise ValueError(
             f"column {name!r} has {column[row]} at {log.where(row)}, but the target's probabilities must be from 0 to 1"
         )

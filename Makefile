@@ -22,7 +22,7 @@ test-oldest: wheel
 	target/oldest/bin/python $(PIP) 'pip>=25.1'
 	target/oldest/bin/python $(PIP) --constraint target/oldest/constraints.txt --group oldest "$$(echo dist/*.whl)[all]"
 	target/oldest/bin/python $(PIP) --force-reinstall --no-deps dist/*.whl
-	target/oldest/bin/python -m pytest -q -n 2 tests/inputs tests/interop 'tests/test_docs.py::test_it_runs[README.md]'
+	target/oldest/bin/python -m pytest -q -n 2 tests/inputs tests/interop tests/scans/test_engines.py 'tests/test_docs.py::test_it_runs[README.md]'
 
 lint: .venv/dev build
 	$(BIN)/ruff check

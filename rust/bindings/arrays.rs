@@ -122,10 +122,12 @@ pub fn present<'py>(py: Python<'py>, codes: In<i32>, size: usize) -> PyResult<Ou
 
 /// Whether any of the `numbers` is NaN, or outside the range.
 #[pyfunction]
-pub fn outside(numbers: In<f64>, least: f64, most: f64) -> PyResult<bool> {
+pub fn outside(py: Python, numbers: In<f64>, least: f64, most: f64) -> PyResult<bool> {
     let numbers = numbers.as_slice()?;
-    Ok(!vectorised(
-        #[inline(always)]
-        || numbers.iter().fold(true, |all, &x| all & (least <= x) & (x <= most)),
-    ))
+    Ok(!py.detach(|| {
+        vectorised(
+            #[inline(always)]
+            || numbers.iter().fold(true, |all, &x| all & (least <= x) & (x <= most)),
+        )
+    }))
 }

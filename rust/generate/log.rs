@@ -82,25 +82,25 @@ impl Log<'_> {
     /// What the rows of each pair show of the `probabilities` b with which they were chosen.
     pub fn propensities(&self, probabilities: &[f64], n_states: usize) -> Result<Vec<Propensities>> {
         let mut table: Vec<Propensities> = memory::zeros(n_states * self.n_actions)?;
-        let mut inverses = [0.0; 256];
-        for (block, first) in probabilities.chunks(inverses.len()).zip((0..).step_by(inverses.len())) {
+        let (mut pairs, mut inverses) = ([0; 256], [0.0; 256]);
+        for (block, first) in probabilities.chunks(pairs.len()).zip((0..).step_by(pairs.len())) {
             vectorised(
                 #[inline(always)]
                 || {
+                    let rows = self.rows_in(first..first + block.len());
+                    pairs.iter_mut().zip(rows.pairs).for_each(|(slot, pair)| *slot = pair);
                     inverses.iter_mut().zip(block).for_each(|(inverse, b)| *inverse = b.recip());
-                    for ((pair, &b), &inverse) in
-                        self.rows_in(first..first + block.len()).pairs.zip(block).zip(&inverses)
-                    {
-                        let entry = &mut table[pair as usize];
-                        (entry.rows, entry.inverses) = (entry.rows + 1.0, entry.inverses + inverse);
-                        entry.squared_inverses += inverse * inverse;
-                        if b > entry.greatest || inverse > entry.greatest_inverse {
-                            (entry.greatest, entry.greatest_inverse) =
-                                (entry.greatest.max(b), entry.greatest_inverse.max(inverse));
-                        }
-                    }
                 },
             );
+            for ((&pair, &b), &inverse) in pairs.iter().zip(block).zip(&inverses) {
+                let entry = &mut table[pair as usize];
+                (entry.rows, entry.inverses) = (entry.rows + 1.0, entry.inverses + inverse);
+                entry.squared_inverses += inverse * inverse;
+                if b > entry.greatest || inverse > entry.greatest_inverse {
+                    (entry.greatest, entry.greatest_inverse) =
+                        (entry.greatest.max(b), entry.greatest_inverse.max(inverse));
+                }
+            }
         }
         Ok(table)
     }

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from mcrs._native import outside
 from mcrs.core.arguments import first_true, shown
 from mcrs.core.labels import Labels, are_own_indices, as_labels, is_blank, order, plain, spelling
 from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints
@@ -17,6 +18,7 @@ from mcrs.logs import arrays
 from mcrs.logs.sorting import BucketSort
 
 FLAG_SPELLINGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
+LARGEST = np.finfo(float).max
 Keys: TypeAlias = tuple[Array, Array | None]
 """A number for each row, which is its label or its place among the distinct labels; and those, if so."""
 
@@ -154,7 +156,7 @@ class Frame:
         if column.dtype.kind not in "biuf":
             self.refuse(name, not_numbers(self.complete(name)), "that is not a number")
         numbers = column.astype(float, copy=self.sorting is None and self.stretch is WHOLE_FRAME)
-        if not np.isfinite(numbers).all():
+        if outside(numbers, -LARGEST, LARGEST):
             self.complete(name)
             self.refuse(name, ~np.isfinite(numbers), "every number must be finite")
         return numbers

@@ -240,10 +240,13 @@ def _naive(moment: datetime.date) -> datetime.date:
 def _endings(table: Frame, ended: Hashable, cut: Hashable, offsets: Ints | None) -> tuple[Ints, Flags, Flags]:
     """The offsets, from the flags if need be; which episodes were cut; and which end in a flag."""
     flags = {name: table.flags(name) for name in (ended, cut) if name is not None}
+    if not flags:
+        offsets = np.arange(table.length + 1) if offsets is None else offsets
+        return offsets, np.zeros(len(offsets) - 1, bool), np.zeros(len(offsets) - 1, bool)
     if offsets is None:
-        ends = np.logical_or.reduce(list(flags.values())) if flags else np.ones(table.length, bool)
+        ends = np.logical_or.reduce(list(flags.values()))
         offsets = np.concatenate([[0], np.flatnonzero(ends[:-1]) + 1, [table.length]])
-        if flags and ended is None:
+        if ended is None:
             return offsets, np.ones(len(offsets) - 1, bool), ends[offsets[1:] - 1]
     last = offsets[1:] - 1
     for name, flag in flags.items():
@@ -251,7 +254,7 @@ def _endings(table: Frame, ended: Hashable, cut: Hashable, offsets: Ints | None)
             early = flag.copy()
             early[last] = False
             table.refuse(name, early, "the episode has more rows after this flag")
-    is_flagged = np.logical_or.reduce([np.zeros(len(last), bool), *(flag[last] for flag in flags.values())])
+    is_flagged = np.logical_or.reduce([flag[last] for flag in flags.values()])
     return offsets, is_flagged.copy() if ended is None else ~flags[ended][last], is_flagged
 
 

@@ -81,7 +81,8 @@ class Probabilities(Record):
     """What the rows show of the behaviour policy's and the target's probabilities."""
 
     pairs: Table | None
-    """Along a last axis: the `Propensities`, the target's greatest probability, and 1 over its least."""
+    """Along a last axis: the `Propensities`; and if those depend on the pair alone, the target's greatest
+    probability, and 1 over its least."""
     is_column: bool
     """Whether the target is."""
     is_estimated: bool
@@ -99,10 +100,9 @@ class Probabilities(Record):
         log, behavior, pairs, is_tabular = weighted.log, weighted.behavior, None, False
         if log.action is not None:
             logged = log.propensities if behavior is None else Propensities.of(log.pair_counts, behavior.probabilities)
-            pairs = Table(
-                np.array([*logged, *_of_target(weighted, logged)]).transpose(1, 2, 0), [log.states, log.actions]
-            )
             is_tabular = logged.depend_on_pair_alone
+            of_target = _of_target(weighted, logged) if is_tabular else np.ones((2, *logged.rows.shape))
+            pairs = Table(np.array([*logged, *of_target]).transpose(1, 2, 0), [log.states, log.actions])
         is_estimated = behavior is not None and behavior.origin.is_estimated
         own = Probabilities(pairs, weighted.target is None, is_estimated, math.inf, None, HeavyWeights.of(weighted))
         if own.heavy is not None or behavior is not None or (is_tabular and is_whole_log):

@@ -21,8 +21,8 @@ class DaskTable(LazyTable):
         return list(self.native.columns)
 
     def partitions(self, places: Sequence[int], key: int | None = None, rows: Sequence[int] = ()) -> list[Delayed]:
-        """Each gives a `Batch`, as `StreamedTable.batches` does. A `key` needs the count of the `rows` that have
-        one in each partition."""
+        """Frames like the batches of a `StreamedTable`. A `key` needs the count of the `rows` that have one in each
+        partition."""
         import dask
         import pandas
 
@@ -35,7 +35,7 @@ class DaskTable(LazyTable):
             frame = frame.map_partitions(_aliased, places, kinds, key, starts, meta=meta, enforce_metadata=False)
             if key is not None:
                 frame = frame.sort_values([KEY, POSITION])  # which divides the rows by the first alone
-            return [later(_as_batch, it) for it in frame.to_delayed()]
+            return list(frame.to_delayed())
 
 
 def _aliased(
@@ -65,12 +65,6 @@ def _aliased(
     elif keys.dtype.name == "category":
         keys = keys.astype(keys.dtype.categories.dtype)
     return frame.assign(**{KEY: keys, POSITION: starts[number] + np.arange(len(frame))})
-
-
-def _as_batch(frame: Any) -> Any:
-    import narwhals
-
-    return narwhals.from_native(frame, eager_only=True)
 
 
 def later(function: Callable[..., object], *arguments: object) -> Delayed:

@@ -17,7 +17,17 @@ from mcrs.logs.roles import Keywords, Roles, find_roles
 from mcrs.logs.scans import dask_table
 from mcrs.logs.scans.dask_table import DaskTable, Delayed, later
 from mcrs.logs.scans.outline import Boundaries, Outline, are_in_order
-from mcrs.logs.scans.tables import POSITION, ArrowTable, Batch, DuckTable, LazyTable, PolarsTable, StreamedTable, alias
+from mcrs.logs.scans.tables import (
+    POSITION,
+    ArrowTable,
+    Batch,
+    DuckTable,
+    LazyTable,
+    PolarsTable,
+    StreamedTable,
+    alias,
+    as_batch,
+)
 
 T = TypeVar("T")
 CHANGED = "the source gave other episodes when it was read again, so it has changed, or its rows come in no fixed order"
@@ -83,7 +93,7 @@ class Reading(Record):
             return self._streamed(self.table)
         import dask
 
-        parts = self._delayed_parts()
+        parts = self._on_parts(_itself)
         parts = dask.persist(*parts) if self._key is not None else parts  # or each would repeat the shuffle
         return (log for it in parts for log in dask_table.results([it]) if log is not None)
 
@@ -91,9 +101,7 @@ class Reading(Record):
         self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T], finished: Callable[[int, T], None]
     ) -> None:
         """For a Dask frame. As each run of parts is `finished`, that gets its place among the runs and its state."""
-        own = dask_table.shared(task)
-        states = [own(place, it) for place, it in enumerate(self._delayed_parts())]
-        dask_table.compute(dask_table.merged(states, merge), finished)
+        dask_table.compute(dask_table.merged(self._on_parts(task), merge), finished)
 
     def _places(self, names: Iterable[Hashable]) -> list[int]:
         return sorted(map(self.table.names.index, names))
@@ -113,7 +121,7 @@ class Reading(Record):
         if isinstance(self.table, StreamedTable):
             return list(map(function, self.table.batches(places)))
         assert isinstance(self.table, DaskTable)
-        own = dask_table.shared(function)
+        own = dask_table.shared(partial(_on_batch, function))
         return dask_table.results([own(it) for it in self.table.partitions(places)])
 
     @cached_property
@@ -155,15 +163,16 @@ class Reading(Record):
         if not self._outlines and steps < rows:
             self._check_empty_rows()
 
-    def _delayed_parts(self) -> list[Delayed]:
-        """One for each partition. An episode that lies across several goes with the last."""
+    def _on_parts(self, task: Callable[[int, Log | None], object]) -> list[Delayed]:
+        """A part for each partition. An episode that lies across several goes with the last."""
         assert isinstance(self.table, DaskTable)
         outlines, places = self._outlines, self._places(self._aliases)
-        read = dask_table.shared(PartReader(self.roles, self._aliases, self._key is not None))
+        run = dask_table.shared(partial(_on_part, PartReader(self.roles, self._aliases, self._key is not None), task))
         if self._key is not None:
-            return [read([it], 0, 0) for it in self.table.partitions(places, self._key, [it.known for it in outlines])]
-        parts, carried, row, episode = [], list[Delayed](), 0, 0
-        for batch, outline, held, end in zip(
+            frames = self.table.partitions(places, self._key, [it.known for it in outlines])
+            return [run(place, [it]) for place, it in enumerate(frames)]
+        parts, carried, row, episode = list[Delayed](), list[Delayed](), 0, 0
+        for frame, outline, held, end in zip(
             self.table.partitions(places),
             outlines,
             _held_back(outlines),
@@ -171,11 +180,34 @@ class Reading(Record):
             strict=True,
         ):
             if held < outline.rows:
-                parts.append(read([*carried, later(_rows, batch, outline.rows, 0, outline.rows - held)], row, episode))
+                parts.append(run(len(parts), [*carried, frame], row, episode, (outline.rows, 0, outline.rows - held)))
                 carried, row, episode = [], end - held, episode + outline.endings
             if held:
-                carried.append(later(_rows, batch, outline.rows, outline.rows - held, outline.rows))
-        return [*parts, read(carried, row, episode)]
+                carried.append(later(_rows, frame, outline.rows, outline.rows - held, outline.rows))
+        return [*parts, run(len(parts), carried, row, episode)]
+
+
+def _on_batch(function: Callable[[Batch], T], frame: object) -> T:
+    return function(as_batch(frame))
+
+
+def _on_part(
+    read: PartReader,
+    task: Callable[[int, Log | None], T],
+    place: int,
+    frames: list[object],
+    first_row: int = 0,
+    first_id: int = 0,
+    rows_of_last: tuple[int, int, int] | None = None,
+) -> T:
+    """All in one task, since each costs the scheduler some milliseconds."""
+    if rows_of_last is not None:
+        frames = [*frames[:-1], _rows(frames[-1], *rows_of_last)]
+    return task(place, read(list(map(as_batch, frames)), first_row, first_id))
+
+
+def _itself(place: int, log: Log | None) -> Log | None:
+    return log
 
 
 def _held_back(outlines: Sequence[Outline]) -> list[int]:
@@ -187,8 +219,8 @@ def _held_back(outlines: Sequence[Outline]) -> list[int]:
     return held[::-1]
 
 
-def _rows(batch: Batch, expected: int, first: int, end: int) -> Batch:
-    if len(batch) != expected:
+def _rows(frame: object, expected: int, first: int, end: int) -> Batch:
+    if len(batch := as_batch(frame)) != expected:
         raise ValueError(CHANGED)
     return batch[first:end]
 

@@ -27,6 +27,12 @@ def alias(place: int) -> str:
     return f"c{place}"
 
 
+def as_batch(frame: Any) -> Batch:
+    import narwhals
+
+    return narwhals.from_native(frame, eager_only=True)
+
+
 @contextlib.contextmanager
 def engine_errors(*others: type[Exception]) -> Iterator[None]:
     """Each engine has exceptions of its own, which become a `ValueError`. `OSError` and these `others` stay."""
@@ -58,12 +64,9 @@ class StreamedTable(LazyTable):
     def batches(self, places: Sequence[int], key: int | None = None) -> Iterator[Batch]:
         """With a `key`, they have only the rows that have one, and each one's `POSITION` among those. They are sorted
         by the two, and text as `labels.order` has it."""
-        import narwhals
-
         self.check_files(places)
         with engine_errors():
-            for batch in self._batches(places, key):
-                yield narwhals.from_native(batch, eager_only=True)
+            yield from map(as_batch, self._batches(places, key))
 
     @abc.abstractmethod
     def _batches(self, places: Sequence[int], key: int | None) -> Iterable[Any]: ...
@@ -81,13 +84,15 @@ class PolarsTable(StreamedTable):
     def _batches(self, places: Sequence[int], key: int | None) -> Iterable[Any]:
         import polars
 
-        query = self.native.select(polars.nth(it).alias(alias(it)) for it in places)
-        if key is not None:
-            keys = [column := polars.col(alias(key))]
-            if query.collect_schema()[alias(key)] in (polars.String, polars.Categorical, polars.Enum):
-                keys = [(text := column.cast(polars.String).str.strip_chars()).str.len_chars(), text]
-            query = query.filter(column.is_not_null()).with_row_index(POSITION).sort(*keys, POSITION)
-        yield from query.collect_batches(engine="streaming")
+        aliases = {self.names[it]: alias(it) for it in places}
+        query = self.native.select(polars.nth(places))
+        if key is None:  # a bare scan, since any step after it would hold a dozen row groups in its buffers
+            return (it.rename(aliases) for it in query.collect_batches(engine="streaming"))
+        query, keys = query.rename(aliases), [column := polars.col(alias(key))]
+        if query.collect_schema()[alias(key)] in (polars.String, polars.Categorical, polars.Enum):
+            keys = [(text := column.cast(polars.String).str.strip_chars()).str.len_chars(), text]
+        query = query.filter(column.is_not_null()).with_row_index(POSITION).sort(*keys, POSITION)
+        return iter(query.collect_batches(engine="streaming"))
 
 
 class ArrowTable(StreamedTable):

@@ -1,4 +1,4 @@
-# Each target does its own set-up, in .venv. It needs Python 3.11 or later and a Rust toolchain.
+# Each target does its own set-up, in .venv. It needs Python 3.14 or later and a Rust toolchain.
 PYTHON ?= python3
 BIN := .venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv

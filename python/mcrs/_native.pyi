@@ -1,14 +1,14 @@
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
 
-_Floats: TypeAlias = NDArray[np.float64]
-_Ints: TypeAlias = NDArray[np.int64]
-_Flags: TypeAlias = NDArray[np.bool_]
-_Hashes: TypeAlias = NDArray[np.uint64]
-_Fields: TypeAlias = dict[str, Any]
+type _Floats = NDArray[np.float64]
+type _Ints = NDArray[np.int64]
+type _Flags = NDArray[np.bool_]
+type _Hashes = NDArray[np.uint64]
+type _Fields = dict[str, Any]
 
 # Arrays are one-dimensional and contiguous. Each `object` that goes in, and the `_Fields` that come out, have the
 # fields of a record in mcrs.engine.records.

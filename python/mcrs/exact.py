@@ -1,7 +1,5 @@
 """The truth for an `MDP`, to hold estimates against."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 

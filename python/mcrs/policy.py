@@ -1,7 +1,5 @@
 """Policies: tables of action probabilities."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 

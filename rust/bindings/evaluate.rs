@@ -62,7 +62,7 @@ impl StepTotals {
     }
 
     fn __getnewargs__(&self) -> PyResult<(Vec<u8>,)> {
-        Ok((postcard::to_stdvec(&self.0).map_err(|error| PyValueError::new_err(error.to_string()))?,))
+        Ok((postcard::to_vec(&self.0).map_err(|error| PyValueError::new_err(error.to_string()))?,))
     }
 
     #[getter]

@@ -90,7 +90,7 @@ fn likelihood_share(numbers: Relative, budget: f64) -> f64 {
         *(if excess < 0.0 { &mut low } else { &mut high }) = stake;
         let slope = previous
             .map_or(2.0, |(before, excess_before): (f64, f64)| (excess - excess_before) / (stake / before).ln());
-        previous = Some((stake, excess)).filter(|_| excess.is_finite());
+        previous = excess.is_finite().then_some((stake, excess));
         let guess = (stake * (-excess / slope).exp()).min(1.0);
         stake = if low < guess && guess < high { guess } else { (low + high.min(1.0)) / 2.0 };
     }

@@ -121,7 +121,7 @@ pub fn serve<J: Job>(job: &J, order: &[u8], chunks: Range<u64>, host: &dyn Host)
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(|error| Error::Host(error.into()))
+    postcard::to_vec(value).map_err(|error| Error::Host(error.into()))
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

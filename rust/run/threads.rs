@@ -120,7 +120,7 @@ impl<T> Queue<T> {
     }
 
     fn take_before(&self, end: u64) -> Option<u64> {
-        self.next.fetch_update(Relaxed, Relaxed, |next| (next < end).then_some(next + 1)).ok()
+        self.next.try_update(Relaxed, Relaxed, |next| (next < end).then_some(next + 1)).ok()
     }
 
     fn store(&self, task: u64, result: T) {

@@ -251,8 +251,6 @@ def arrow_column(kind, numbers):
 @pytest.mark.parametrize("convert", [lambda table: table, pl.from_arrow, lambda table: table.to_pandas()])
 @pytest.mark.parametrize("kind", ARROW_TYPES, ids=str)
 def test_columns_of_any_type(kind, convert):
-    if kind == pa.string_view() and convert is pl.from_arrow and pl.__version__.startswith("1.20."):
-        pytest.skip("Polars itself crashes on converting this")
     for name, hole in itertools.product(FRAME, (None, 1)):
         column = arrow_column(kind, [None if row == hole else row % 3 for row in range(LOG.n_steps)])
         frame = convert(pa.table(FRAME | {name: column}))

@@ -3,7 +3,6 @@
 import mcrs
 import numpy as np
 import pytest
-import scipy
 from mcrs import MDP, Policy
 from scipy import sparse
 from support import assert_same_bits, random_mdp, random_policy, stick_on_20
@@ -43,15 +42,12 @@ def test_every_layout_gives_the_same_bits():
     by_action = P.transpose(1, 0, 2), R.transpose(1, 0, 2)
     outcomes = MDP.from_arrays(P, R, **COMMON).outcomes
     order = RNG.permutation(len(outcomes.state))
-    has_three_axes = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
     for env in [
         MDP.from_arrays(*by_action, layout="action-first", **COMMON),
         MDP.from_arrays(
             *([sparse.csr_matrix(part) for part in it] for it in by_action), layout="action-first", **COMMON
         ),
-        MDP.from_arrays(
-            sparse.coo_array(P if has_three_axes else P.reshape(8, 4)), sparse.csr_array(R.reshape(8, 4)), **COMMON
-        ),
+        MDP.from_arrays(sparse.coo_array(P), sparse.csr_array(R.reshape(8, 4)), **COMMON),
         MDP.from_arrays(changed(P, 3, np.nan), R, start=COMMON["start"], terminal=np.arange(4) == 3),
         MDP.from_outcomes(*(column[order].astype(float).tolist() for column in outcomes), start=COMMON["start"]),
     ]:

@@ -1,7 +1,5 @@
 """The actions that a learned policy may take, in each form that users give them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What `improve` needs of a log."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What `improve` gives: a policy, and where it departs from the log's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

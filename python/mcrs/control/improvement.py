@@ -1,7 +1,5 @@
 """`improve`: a better policy from a log."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

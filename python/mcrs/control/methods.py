@@ -1,13 +1,10 @@
 """The four methods of control."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter
-from typing import TypeAlias
 
 import numpy as np
 
@@ -36,7 +33,7 @@ from mcrs.logs.scans.scanned import Scanned
 from mcrs.results.values import Values
 
 MAX_RECENCY = 12
-Initial: TypeAlias = PolicyLike | None
+type Initial = PolicyLike | None
 """A policy, or a number or table for Q."""
 
 

@@ -1,7 +1,5 @@
 """What control gives back, and how it goes on."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

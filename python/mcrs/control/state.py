@@ -1,7 +1,5 @@
 """All that a learning run needs in order to go on."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass

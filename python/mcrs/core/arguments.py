@@ -4,15 +4,14 @@ import math
 import numbers
 import reprlib
 from collections.abc import Collection, Iterable
-from typing import Any, TypeAlias, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from mcrs import _native
 from mcrs.core.types import Array, Flags, Floats, Ints
 
-SomeArray = TypeVar("SomeArray", bound=Array)
-Shape: TypeAlias = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 MAX_SIZE = _native.MAX_SIZE
 MAX_EPISODES = 10**15
@@ -130,7 +129,7 @@ def _refuse_first(name: str, array: Array, wrong: Flags, wanted: str) -> None:
         raise ValueError(f"{name} must hold {wanted}, but entry {place} is {array.flat[place]}")
 
 
-def frozen(array: SomeArray) -> SomeArray:
+def frozen[SomeArray: Array](array: SomeArray) -> SomeArray:
     """Makes an array that mcrs owns read-only."""
     array.setflags(write=False)
     return array

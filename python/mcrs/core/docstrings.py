@@ -176,10 +176,9 @@ model.actions : iterable, optional
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Callable
-from typing import TypeVar
 
-Public = TypeVar("Public", bound=Callable[..., object])
 HEADING = "Parameters\n----------\n"
 
 
@@ -195,7 +194,7 @@ def _parts(public: object) -> tuple[str, str, str]:
     return before + heading, section, after.removeprefix(section)
 
 
-def documented(group: str = "", like: object = None) -> Callable[[Public], Public]:
+def documented[Public: Callable[..., object]](group: str = "", like: object = None) -> Callable[[Public], Public]:
     """Adds the entry of each parameter that the docstring's Parameters section leaves out: that of the function which
     it is `like`, or else the shared one."""
 
@@ -203,7 +202,8 @@ def documented(group: str = "", like: object = None) -> Callable[[Public], Publi
         before, section, after = _parts(public)
         if before.endswith(HEADING):
             own = (_entries(_parts(like)[1]) if like else {}) | _entries(section)
-            names = [it for it in inspect.signature(public).parameters if it not in ("self", "cls")]
+            signature = inspect.signature(public, annotation_format=Format.FORWARDREF)
+            names = [it for it in signature.parameters if it not in ("self", "cls")]
             entries = (f"{it} : {own.get(it) or SHARED.get(f'{group}.{it}') or SHARED[it]}\n" for it in names)
             public.__doc__ = before + "".join(entries) + after
         return public

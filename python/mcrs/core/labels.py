@@ -4,7 +4,7 @@ import datetime
 import numbers
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Names(tuple[Any, ...]):
         return Names, (tuple(self),)
 
 
-Labels: TypeAlias = range | Names
+type Labels = range | Names
 """`range(n)` where things are known by their indices."""
 
 

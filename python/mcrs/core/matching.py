@@ -158,7 +158,7 @@ def _from_actions(actions: Floats, states: Labels, space: Space, name: str) -> P
                 f"the actions are 0 to {len(space.actions) - 1}"
             )
     chosen = integers(name, actions[valid])
-    width = max(len(space.actions), chosen.max(initial=0) + 1)
+    width = max(len(space.actions), int(chosen.max(initial=0)) + 1)
     table_size(len(actions), width)
     table = np.zeros((len(actions), width))
     table[valid, chosen] = 1

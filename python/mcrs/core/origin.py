@@ -26,7 +26,7 @@ class Provenance(NamedTuple):
     ids: Hashes | None = None
     contents: Hashes | None = None
 
-    def by_id(self) -> "Provenance":
+    def by_id(self) -> Provenance:
         """With places that do not depend on the other episodes, for `thinned`."""
         assert self.ids is not None
         return self._replace(places=(self.ids >> np.uint64(1)).astype(np.int64))
@@ -49,7 +49,7 @@ class Origin(Record):
     def __bool__(self) -> bool:
         return self.is_estimated or bool(self.learned_from)
 
-    def __or__(self, other: "Origin") -> "Origin":
+    def __or__(self, other: Origin) -> Origin:
         if not self or not other or self is other:
             return self or other
         episodes = {id(it): it for it in (*self.learned_from, *other.learned_from)}
@@ -74,7 +74,7 @@ class Fingerprints(NamedTuple):
     contents: Hashes
 
     @staticmethod
-    def of(logs: Sequence[Provenance]) -> "Fingerprints":
+    def of(logs: Sequence[Provenance]) -> Fingerprints:
         known = [(it.ids, it.contents) for it in logs if it.ids is not None and it.contents is not None]
         return Fingerprints(*(np.concatenate([np.empty(0, np.uint64), *(it[i] for it in known)]) for i in (0, 1)))
 

@@ -1,7 +1,5 @@
 """A policy as every layer handles it: its probabilities, its labels, and how it carries over to other labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """Reads the tables and policies that users give, in any of their forms, as far as can be done without a source."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from mcrs.core.space import Space
 from mcrs.core.table import Choices, Table, TracedArray, aligned, allowed_mask
 from mcrs.core.types import LabelsLike
 
-ReadPolicy: TypeAlias = PolicyTable | Table | Mapping[Hashable, object] | list[object] | Callable[[Hashable], object]
+type ReadPolicy = PolicyTable | Table | Mapping[Hashable, object] | list[object] | Callable[[Hashable], object]
 
 
 class HasTable(HasOrigin):

@@ -1,6 +1,7 @@
 """Frozen records that can have subclasses and cached properties."""
 
-from typing import ClassVar, Self, dataclass_transform
+from annotationlib import Format, get_annotations
+from typing import ClassVar, Self, dataclass_transform, get_origin
 
 
 @dataclass_transform(eq_default=False)
@@ -11,7 +12,8 @@ class Record:
     _names: ClassVar[frozenset[str]]
 
     def __init_subclass__(cls, kw_only: bool = False) -> None:
-        own = (name for name, it in cls.__annotations__.items() if not (isinstance(it, str) and "ClassVar" in it))
+        annotations = get_annotations(cls, format=Format.FORWARDREF)
+        own = (name for name, it in annotations.items() if get_origin(it) is not ClassVar)
         cls._fields = (*cls._fields, *own)
         cls._names = frozenset(cls._fields)
 

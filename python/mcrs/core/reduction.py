@@ -1,16 +1,14 @@
 """Merges the states of a log's parts as they come."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
 from mcrs.core.record import Record
 
-State = TypeVar("State")
 LEAST_WAITING = 1 << 18  # numbers
 MOST_FIELDS = 32  # a longer tuple holds labels
 
 
-class Reduction(Generic[State]):
+class Reduction[State]:
     """`merge` is pure, and takes one or more states, in order. They wait until they are as large as the total so far,
     so that time follows the sum of their sizes, and memory the size of the total."""
 

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,24 +13,24 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes as Axes
 
-    Seed: TypeAlias = ArrayLike | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
+    type Seed = ArrayLike | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
 else:
     Axes = Executor = Seed = object  # their modules are slow to import
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.int64]
-Codes: TypeAlias = NDArray[np.int32]
-Flags: TypeAlias = NDArray[np.bool_]
-Hashes: TypeAlias = NDArray[np.uint64]
-Index: TypeAlias = Ints | slice | EllipsisType | tuple[Ints | int, ...]
+type Array = NDArray[Any]
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Codes = NDArray[np.int32]
+type Flags = NDArray[np.bool_]
+type Hashes = NDArray[np.uint64]
+type Index = Ints | slice | EllipsisType | tuple[Ints | int, ...]
 
-LabelsLike: TypeAlias = Iterable[Hashable] | None
-TableLike: TypeAlias = ArrayLike | Mapping[Any, float]
+type LabelsLike = Iterable[Hashable] | None
+type TableLike = ArrayLike | Mapping[Any, float]
 """Numbers by state or by pair. `Values` and pandas tables are arrays too."""
-PolicyLike: TypeAlias = ArrayLike | Mapping[Any, object] | Callable[[Any], object]
+type PolicyLike = ArrayLike | Mapping[Any, object] | Callable[[Any], object]
 """A `Policy`, which is both an array and a function, or any other of those, or a dict by state."""
-StartLike: TypeAlias = Hashable | TableLike
+type StartLike = Hashable | TableLike
 
 
 class Learner(Protocol):
@@ -53,4 +53,4 @@ class Default(enum.Enum):
 
 
 DEFAULT = Default.DEFAULT
-StepLimit: TypeAlias = int | Default | None
+type StepLimit = int | Default | None

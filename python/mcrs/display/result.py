@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from mcrs.core.labels import Labels
 from mcrs.core.types import Array, Ints
 from mcrs.display.page import table_html, tagged
 
-Column: TypeAlias = Array | list[Any]
-Rows: TypeAlias = Callable[[int], Ints | slice]
+type Column = Array | list[Any]
+type Rows = Callable[[int], Ints | slice]
 """Turns a table's number of rows into an index of those that are wanted."""
 SHOWN_ROWS = 16
 ESTIMATES = "value", "standard_error", "low", "high", "advantage"
@@ -70,7 +70,9 @@ class Result(abc.ABC):
         columns = self._printed_columns(rows)
         texts = {name: map(text, column) for name, column in columns.items()}
         if (errors := columns.get("standard_error")) is not None:
-            texts |= {name: map(rounded, column, errors) for name, column in columns.items() if name in ESTIMATES}
+            texts |= {
+                name: map(rounded, column, errors, strict=True) for name, column in columns.items() if name in ESTIMATES
+            }
         cells = [[name.replace("_", " ") for name in columns], *map(list, zip(*texts.values(), strict=True))]
         return [*cells[:6], ["…"] * len(columns), *cells[6:]] if elided else cells
 

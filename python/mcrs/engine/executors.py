@@ -11,7 +11,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from mcrs.core.record import Record
 from mcrs.core.types import Executor
@@ -20,8 +20,6 @@ from mcrs.engine.records import Worker
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 TASK_SECONDS = 0.1
 TASKS_IN_FLIGHT = 64
 JOBS_KEPT = 4
@@ -103,7 +101,7 @@ class Dispatcher:
         _jobs.pop(self._key, None)
 
 
-def work_through(
+def work_through[Item, T](
     executor: Executor, task: Callable[[int, Item], T], items: Sequence[Item], finished: Callable[[int, T], None]
 ) -> None:
     """Hands over the place of each item, with the `task`'s result, as soon as that is there."""

@@ -16,14 +16,14 @@ class Moments(Record):
     kind: str
 
     @staticmethod
-    def empty(shape: tuple[int, ...], kind: str) -> "Moments":
+    def empty(shape: tuple[int, ...], kind: str) -> Moments:
         return Moments(np.zeros((*shape, _native.MOMENT_WIDTHS[kind])), kind)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.sums.shape[:-1]
 
-    def current(self) -> "Moments":
+    def current(self) -> Moments:
         """The same sums, with no `summary` from before the engine last added to them."""
         return Moments(self.sums, self.kind)
 

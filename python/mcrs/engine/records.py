@@ -1,7 +1,7 @@
 """What goes to the engine and what comes back. rust/bindings reads and writes these fields by name."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,10 @@ from mcrs.core.types import Codes, Flags, Floats, Ints
 
 # A `Record` is quicker to define. What every small call makes is a named tuple, which is quicker to make.
 
-Cells: TypeAlias = Literal["states", "pairs", "episode"]
+type Cells = Literal["states", "pairs", "episode"]
 """What a table has an entry for. "episode" is the one return of a whole episode."""
-Recursion: TypeAlias = Literal["return", "is", "wis", "dais", "wdais", "per decision"]
-Signal: TypeAlias = Literal["reward", "residual"]
+type Recursion = Literal["return", "is", "wis", "dais", "wdais", "per decision"]
+type Signal = Literal["reward", "residual"]
 
 
 class Outcomes(NamedTuple):
@@ -96,7 +96,7 @@ class Lookup(NamedTuple):
     values: Floats
 
 
-StepColumn: TypeAlias = float | Lookup
+type StepColumn = float | Lookup
 """A number for each step."""
 
 

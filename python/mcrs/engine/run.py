@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from mcrs.core.types import Executor, Seed
 from mcrs.engine.executors import Dispatcher, Job, futures
 from mcrs.engine.records import Driver, Host
 
-T = TypeVar("T")
 BAR_DELAY = 2.0  # seconds
 _cores = functools.cache(_native.cores)
 
@@ -32,7 +31,7 @@ class Resources(NamedTuple):
 ALONE = Resources(threads=1, progress=False)
 
 
-def generator(rng: Seed) -> "np.random.Generator":  # quoted, since numpy.random is slow to import
+def generator(rng: Seed) -> np.random.Generator:  # quoted, since numpy.random is slow to import
     try:
         return np.random.default_rng(rng)  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:
@@ -91,10 +90,10 @@ class Run:
         if (was_interrupted or isinstance(error, KeyboardInterrupt)) and not isinstance(error, Interrupted):
             raise Interrupted from error
 
-    def until_interrupted(self) -> "_UntilInterrupted":
+    def until_interrupted(self) -> _UntilInterrupted:
         return _UntilInterrupted(self)
 
-    def finish(self, result: Callable[[], T], *, has_work: bool = True) -> T:
+    def finish[T](self, result: Callable[[], T], *, has_work: bool = True) -> T:
         """Gives `result()`. After Ctrl-C, it raises `Interrupted`, whose `partial` works that out on first use."""
         if not self.is_interrupted:
             with self.until_interrupted():

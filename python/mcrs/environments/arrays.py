@@ -1,6 +1,6 @@
 """Reads a model from dense or sparse transition arrays."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from mcrs.engine.records import Outcomes
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Matrix: TypeAlias = "Floats | csr_array"
-Shape: TypeAlias = tuple[int, ...]
-GivenLabels: TypeAlias = tuple[LabelsLike, LabelsLike]  # of the states and the actions
+type Matrix = Floats | csr_array
+type Shape = tuple[int, ...]
+type GivenLabels = tuple[LabelsLike, LabelsLike]  # of the states and the actions
 
 
 def read_arrays(
@@ -97,7 +97,7 @@ def _aligned(name: str, table: object, axes: list[Labels]) -> object:
 
 def _check_same_in_both_layouts(matrices: list[Matrix], size: int) -> None:
     swapped = np.arange(size * size).reshape(size, size).T.ravel()
-    if any(np.sum(matrix[swapped] != matrix) for matrix in matrices):
+    if any((matrix[swapped] != matrix).sum() for matrix in matrices):
         raise ValueError(
             f"with {size} states and as many actions, the shape of transitions does not show its layout. Pass "
             "layout='state-first' for (S, A, S), or layout='action-first' for (A, S, S)"

@@ -5,7 +5,7 @@ import inspect
 import types as python_types
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -23,7 +23,7 @@ OPTIONS = {"boundscheck": True, "forceinline": True}  # an index out of range is
 STOP, RESET, RESET_TO = -1, -2, -3  # the agent's answers that are no action; the last, less a state's index
 KEPT_ON_A_WORKER = 4
 
-Intrinsic: TypeAlias = tuple[Signature, Callable[..., ir.Value]]  # with the function that generates its code
+type Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # with the function that generates its code
 
 _calls = _native.agent_calls()
 _address, _int, _float = ctypes.c_size_t, ctypes.c_int64, ctypes.c_double
@@ -245,7 +245,7 @@ class Compiled:
         self._uncloneable: list[Callable[..., object]] = []
         self.refreshed()
 
-    def refreshed(self) -> "Compiled":
+    def refreshed(self) -> Compiled:
         """Compiled again, if any value that the functions read has changed."""
         functions = functions_of(self._functions)
         if (digest := parameters.digest(functions)) != self.digest:

@@ -8,7 +8,7 @@ import random
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mcrs.environments import parameters
 if TYPE_CHECKING:
     import gymnasium
 
-    Env: TypeAlias = gymnasium.Env[Any, Any]
+    type Env = gymnasium.Env[Any, Any]
 else:
     Env = object
 REPLAY_STEPS, REPLAY_EPISODE = 300, 50

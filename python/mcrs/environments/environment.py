@@ -1,7 +1,6 @@
 """What users see of models and simulators alike."""
 
 import copy
-from typing import TypeVar
 
 from mcrs.core.arguments import step_limit
 from mcrs.core.layout import Layout
@@ -44,10 +43,7 @@ class Environment(HasSpace, SetOnce):
         return f"<{type(self).__name__}: {self.n_states:,} states, {self.n_actions:,} actions{limit}>"
 
 
-SomeEnvironment = TypeVar("SomeEnvironment", bound=Environment)
-
-
-def laid_out(env: SomeEnvironment, layout: Layout | None) -> SomeEnvironment:
+def laid_out[SomeEnvironment: Environment](env: SomeEnvironment, layout: Layout | None) -> SomeEnvironment:
     """An environment that has just been made, with a layout for its pictures."""
     env.space = env.sampler.space = env.space._replace(layout=layout)
     return env

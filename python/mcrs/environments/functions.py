@@ -1,9 +1,9 @@
 """A simulator's functions, and those that are built around them. Their code is part of a simulator's digest."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Clocked: TypeAlias = tuple[int, object]  # a step's number, and a state
+type Clocked = tuple[int, object]  # a step's number, and a state
 
 
 class Functions(NamedTuple):

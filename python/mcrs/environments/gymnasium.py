@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from mcrs.environments.simulator import FunctionSampler, Simulator, simulator_of
 
 MASK_PATIENCE = 10_000  # the search for masks ends after this many steps with no new state
 MASK_BUDGET = 500_000
-Rng: TypeAlias = "_native.Random | np.random.Generator"
+type Rng = _native.Random | np.random.Generator
 
 
 def from_gymnasium(

@@ -1,7 +1,5 @@
 """Known models."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

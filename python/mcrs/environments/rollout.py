@@ -1,7 +1,5 @@
 """Plays episodes and keeps them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from functools import partial
 from typing import Any

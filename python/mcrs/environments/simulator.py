@@ -1,7 +1,5 @@
 """Black boxes that can only be played."""
 
-from __future__ import annotations
-
 import copy
 import numbers
 from collections.abc import Callable

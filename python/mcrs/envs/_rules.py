@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from mcrs.environments.mdp import MDP
 
-State = TypeVar("State", bound=Hashable)
-Action = TypeVar("Action", bound=Hashable)
-Outcome: TypeAlias = tuple[float, State | None, float]
+type Outcome[State: Hashable] = tuple[float, State | None, float]
 """A probability, the next state or `None` if the episode ends, and a reward."""
-Rules: TypeAlias = Callable[[State, Action], Iterable[Outcome[State]]]
+type Rules[State: Hashable, Action: Hashable] = Callable[[State, Action], Iterable[Outcome[State]]]
 
 
-def reachable_states(start: Iterable[State], actions: Sequence[Action], outcomes: Rules[State, Action]) -> list[State]:
+def reachable_states[State: Hashable, Action: Hashable](
+    start: Iterable[State], actions: Sequence[Action], outcomes: Rules[State, Action]
+) -> list[State]:
     states = list(start)
     known: set[State | None] = set(states)
     for state in states:
@@ -25,7 +24,7 @@ def reachable_states(start: Iterable[State], actions: Sequence[Action], outcomes
     return states
 
 
-def from_rules(
+def from_rules[State: Hashable, Action: Hashable](
     states: Sequence[State], actions: Sequence[Action], start: Mapping[State, float], outcomes: Rules[State, Action]
 ) -> MDP:
     """An action with no `outcomes` is not allowed. An ending names the state that it came from as its next."""

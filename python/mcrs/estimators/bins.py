@@ -1,7 +1,5 @@
 """The episodes of a summary's bulk by their returns, which a distribution needs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mcrs.core.record import Record

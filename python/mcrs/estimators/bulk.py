@@ -5,8 +5,6 @@ So anything linear in those terms can be worked out as if they were episodes, an
 such as a maximum, must look only at the `real` episodes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What an estimator is."""
 
-from __future__ import annotations
-
 import abc
 
 import numpy as np

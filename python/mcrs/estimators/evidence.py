@@ -1,7 +1,5 @@
 """The weighted returns of whole episodes, and the bounds on a policy's value that rest on nothing else."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Literal

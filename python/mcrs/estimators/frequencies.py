@@ -4,8 +4,6 @@ A value, or a difference of two, only gains from that, so their errors can leave
 the luck of the actions in it, which an estimated policy takes out of the other side of an improvement.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -84,13 +82,13 @@ class LoggedPairs(Pass):
 
     def _summed(self, by_episode: Floats) -> Table:
         pieces = np.split(by_episode, np.cumsum([len(it.lengths) for it in self.parts])[:-1])
-        return merge_tables(map(PairsOfPart.summed, self.parts, pieces), np.add)
+        return merge_tables(map(PairsOfPart.summed, self.parts, pieces, strict=True), np.add)
 
     def corrected(self, point: PointEstimate) -> PointEstimate:
         """Each step raises its pair's frequency and lowers the others' in its state, and so moves their ratios."""
         if self.features:
             pieces = np.split(point.deviations, np.cumsum([len(it.log) for it in self.features])[:-1])
-            by_episode = np.concatenate(list(map(FeaturesOfPart.effects, self.features, pieces)))
+            by_episode = np.concatenate(list(map(FeaturesOfPart.effects, self.features, pieces, strict=True)))
             return point._replace(deviations=point.deviations - point.design.weighted(by_episode))
         counts, sums = (
             self._summed(it) for it in (point.design.weighted(np.ones(len(point.deviations))), point.deviations)

@@ -1,7 +1,5 @@
 """Marginalised importance sampling (Xie, Ma and Wang, 2019). No two ratios of one episode are ever multiplied."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self

@@ -4,8 +4,6 @@ If the state holds all that the future depends on, a step needs only the weight 
 target's visits to the state to the log's. No two ratios of one episode are multiplied.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A point estimate with each episode's influence on it, and how far such influences leave it in doubt."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """What an interval is for: a policy's value, or its excess over another's on the same episodes."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 

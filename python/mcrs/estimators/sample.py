@@ -1,12 +1,10 @@
 """What estimators read: a `Sample`, which holds the states of some passes over a log."""
 
-from __future__ import annotations
-
 import abc
 import enum
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -27,9 +25,6 @@ from mcrs.models.ratios import WeightedLog, weigh
 from mcrs.models.support import Gaps, find_gaps
 from mcrs.models.tabular import share
 from mcrs.models.tallies import MovesOfRows
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 
 class Query(NamedTuple):
@@ -77,9 +72,6 @@ class Pass(Record, abc.ABC):
         """Of one or more runs of parts, in order."""
 
 
-State = TypeVar("State", bound=Pass)
-
-
 class Sample(Record):
     """All that is known so far about one query. `sample[SomePass]` is that pass's state."""
 
@@ -111,7 +103,7 @@ class Sample(Record):
     logged: Sample | None = None
     """In a comparison, the same episodes for the policy that made them."""
 
-    def __getitem__(self, kind: type[State]) -> State:
+    def __getitem__[State: Pass](self, kind: type[State]) -> State:
         return cast(State, self.states[kind])
 
     def __getstate__(self) -> dict[str, object]:
@@ -122,7 +114,7 @@ class Sample(Record):
         return share_episodes(origin_of(table).learned_from, self.provenance)
 
 
-def once(function: Callable[[Sample, *Arguments], T]) -> Callable[[Sample, *Arguments], T]:
+def once[*Arguments, T](function: Callable[[Sample, *Arguments], T]) -> Callable[[Sample, *Arguments], T]:
     """For a pure function of a sample's finished passes: it is worked out only the first time."""
 
     @functools.wraps(function)

@@ -6,11 +6,9 @@ leave estimates and standard errors as they are. The likelihood loses their skew
 interval by at most z √leverage / 6 of its width: 0.26% at 95%.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from mcrs.engine.records import Divided, Division, Ranking, Term
 from mcrs.estimators.bulk import Bulk
 from mcrs.estimators.terms import ByEpisode
 
-Key = TypeVar("Key")
 FEWEST = 1 << 17  # episodes that are worth a summary
 LEVERAGE = 2.0**-14
 SLACK = 2  # the factor by which a sample may overstate a variance
@@ -28,7 +25,7 @@ SAMPLED, LEADERS = 1 << 12, 1 << 8
 RESOLUTION = 1e-9  # of a term's size: less spread than this counts as none
 
 
-def summarised(states: Mapping[Key, ByEpisode], threads: int) -> dict[Key, ByEpisode]:
+def summarised[Key](states: Mapping[Key, ByEpisode], threads: int) -> dict[Key, ByEpisode]:
     """The states must be of the same episodes. If those are few, or some state needs them all, nothing changes."""
     first = next(iter(states.values()))
     size, bulk = first.size - len(first.bulk.counts), first.bulk

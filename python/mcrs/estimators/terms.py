@@ -1,7 +1,5 @@
 """The passes that keep a few numbers for each episode, until `summary` puts stand-ins in the place of most."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Hashable, Sequence

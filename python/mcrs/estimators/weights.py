@@ -1,7 +1,5 @@
 """The weights of whole episodes, with their sampling weights in them, and what they say about a log."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 

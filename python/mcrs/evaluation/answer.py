@@ -1,11 +1,8 @@
 """From a request about whole episodes to its result, on a log or an environment."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from mcrs import _native
 from mcrs.core.errors import TruncatedError
@@ -25,7 +22,6 @@ from mcrs.results.comparison import Comparison
 from mcrs.results.distribution import Distribution
 from mcrs.results.estimate import Estimate
 
-Answer = TypeVar("Answer", Estimate, Comparison, Distribution)
 MAX_KEPT_EPISODES = 500_000_000
 
 
@@ -53,7 +49,9 @@ def estimate_of(sample: Sample, estimator: str, request: Request) -> Estimate:
     return report.estimate(Quantity(sample, estimator, request.estimators[estimator]), subject, request.uncertainty)
 
 
-def answer(request: Request, run: Run, result_of: Callable[[Request, Samples], Answer]) -> Answer:
+def answer[Answer: (Estimate, Comparison, Distribution)](
+    request: Request, run: Run, result_of: Callable[[Request, Samples], Answer]
+) -> Answer:
     """The `result_of` a sample for each policy. With a tolerance, the episodes are doubled until it is met."""
     source, simulation = request.source, request.simulation
     if not isinstance(source, Sampler):

@@ -1,12 +1,10 @@
 """Several policies side by side, and the differences between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -34,8 +32,6 @@ from mcrs.logs.subgroups import subgroups
 from mcrs.results.comparison import Comparison, Differences
 from mcrs.results.estimate import Estimate, Interval
 from mcrs.results.verdict import normal_quantile
-
-T = TypeVar("T")
 
 
 @documented()
@@ -259,7 +255,7 @@ def _compared_so_far(finished: dict[tuple[Any, str], Estimate], key: tuple[Any, 
     return Comparison(estimates, {}, None) if estimates else None
 
 
-def _by_policy(role: str, given: Mapping[Hashable, T] | T, names: Collection[Hashable]) -> Mapping[Hashable, T]:
+def _by_policy[T](role: str, given: Mapping[Hashable, T] | T, names: Collection[Hashable]) -> Mapping[Hashable, T]:
     if not isinstance(given, Mapping):
         return dict.fromkeys(names, given)
     if set(given) != set(names):

@@ -1,11 +1,9 @@
 """Cross-fits the learners of a request. Their predictions become columns of the log, and the request names those."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +23,6 @@ from mcrs.models.learners import BehaviorModel, Fitting, Folding, StayingModels,
 from mcrs.models.ratios import weigh
 
 FOLD = "the fold of each row"
-Model = TypeVar("Model")
 
 
 def with_models_fitted(source: Parts, request: Request) -> Request:
@@ -133,7 +130,9 @@ class _CrossFitting:
     def _fitting(self, role: str, learner: Learner) -> Fitting:
         return Fitting(role, learner, self._log, self._folding, self._seed, self._stop)
 
-    def _by_row(self, key: Hashable, fit: Callable[[int], Model], predict: Callable[[Model, int], Floats]) -> Floats:
+    def _by_row[Model](
+        self, key: Hashable, fit: Callable[[int], Model], predict: Callable[[Model, int], Floats]
+    ) -> Floats:
         """Puts what each fold's model gives for its own rows, along a first axis, back in the log's order."""
         folds, found, known = range(len(self._folding.labels)), [], self._models.by_fold
 

@@ -1,7 +1,5 @@
 """Value tables from a log, and what the log shows about whether they can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
 
 from mcrs.core.origin import origin_of
 from mcrs.core.policy_table import PolicyTable
@@ -30,10 +29,10 @@ from mcrs.models.censoring import Censoring
 from mcrs.models.value_models import NEEDS_TABLE
 from mcrs.results.verdict import MARKOV
 
-Samples: TypeAlias = dict[Hashable, Sample]
-Key: TypeAlias = tuple[Hashable, type[Pass]]
+type Samples = dict[Hashable, Sample]
+type Key = tuple[Hashable, type[Pass]]
 """The name of a policy, and a pass."""
-States: TypeAlias = dict[Key, Pass]
+type States = dict[Key, Pass]
 
 
 def read_log(source: Parts, request: Request, run: Run, *, is_simulated: bool = False) -> Samples:

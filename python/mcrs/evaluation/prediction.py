@@ -1,7 +1,5 @@
 """Value tables: V and Q, on-policy and off-policy, from an environment or a log."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from numpy.typing import ArrayLike

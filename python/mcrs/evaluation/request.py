@@ -1,7 +1,7 @@
 """All that a call asks for, and which of its keywords go together."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mcrs.core.types import DEFAULT, Learner, Seed, StartLike, StepLimit, is_learner
 from mcrs.engine.run import Resources, Run
@@ -17,7 +17,7 @@ from mcrs.logs.partitions import Parts
 
 TABLE_OR_COLUMNS = "give either q= a table, from which v follows, or both q= and v= the names of extra columns"
 FOLDS = 5
-Source: TypeAlias = Environment | Episodes | Scan | Iterable[Episodes]
+type Source = Environment | Episodes | Scan | Iterable[Episodes]
 
 
 class Simulation(NamedTuple):
@@ -73,7 +73,7 @@ class Request(NamedTuple):
     def run(self) -> Run:
         return self.source.run(self.resources) if isinstance(self.source, Sampler) else Run(self.resources)
 
-    def checked(self) -> "Request":
+    def checked(self) -> Request:
         """This request, unless some keyword makes no sense beside the others."""
         if isinstance(self.source, Sampler):
             self._check_for_environment()

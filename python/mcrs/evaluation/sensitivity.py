@@ -1,7 +1,5 @@
 """What hidden confounding could do to a policy's value."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterable

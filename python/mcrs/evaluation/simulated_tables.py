@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -30,7 +29,6 @@ from mcrs.results.sums import TableSums
 from mcrs.results.values import Values
 from mcrs.results.verdict import IN_RANGE, TRUE_TAIL
 
-T = TypeVar("T")
 FITTING_EPISODES, FITTING_STEPS = 100_000, 2_000_000  # at most, for a value model of an environment
 
 
@@ -104,7 +102,7 @@ def simulate_mean_return(sampler: Sampler, request: Request, run: Run) -> Estima
     return estimate if request.uncertainty.method else replace(estimate, confidence_interval=None)
 
 
-def _simulate(
+def _simulate[T](
     sampler: Sampler,
     request: Request,
     run: Run,

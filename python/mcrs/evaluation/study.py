@@ -1,7 +1,5 @@
 """How estimators behave, over many logs from a known model."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Hashable, Iterable, Sequence

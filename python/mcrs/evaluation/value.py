@@ -1,7 +1,5 @@
 """The value of a policy, and the distribution of its return."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from numpy.typing import ArrayLike

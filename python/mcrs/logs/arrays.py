@@ -111,7 +111,7 @@ def _converted(column: Any) -> Array:
     return objects(series.to_list())
 
 
-def _series(column: Any) -> "narwhals.Series[Any] | None":
+def _series(column: Any) -> narwhals.Series[Any] | None:
     """As narwhals has it, if it has a type of a data-frame library's own."""
     if not library(column) or isinstance(getattr(column, "dtype", None), np.dtype):
         return None  # NumPy has it as it is

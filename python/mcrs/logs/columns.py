@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from mcrs.logs.sorting import BucketSort
 
 FLAG_SPELLINGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
 LARGEST = np.finfo(float).max
-Keys: TypeAlias = tuple[Array, Array | None]
+type Keys = tuple[Array, Array | None]
 """A number for each row, which is its label or its place among the distinct labels; and those, if so."""
 
 

@@ -1,7 +1,5 @@
 """A log as users have it: `Episodes` in memory, or a `Scan`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -315,7 +313,7 @@ class Episodes(LogColumns, Result, kw_only=True):
             index = self._aligned(index)
         try:
             chosen = np.arange(len(self))[index]
-        except (IndexError, TypeError, ValueError, OverflowError):
+        except IndexError, TypeError, ValueError, OverflowError:
             raise IndexError(f"{shown(index)} is no slice, mask or list of places in {len(self):,} episodes") from None
         if chosen.ndim != 1 or len(chosen) == 0:
             raise ValueError(f"{shown(index)} selects no list of episodes")

@@ -227,7 +227,7 @@ def _times(table: Frame, name: Hashable) -> Array:
         if all(isinstance(it, numbers.Number) and not isinstance(it, numbers.Complex) for it in values):  # Decimals
             return column.astype(float)
         return np.unique(column, return_inverse=True)[1].astype("m8[s]")  # an order, like timestamps, and no count
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"column {name!r} holds steps that cannot be put in order: {shown(values)}") from None
 
 

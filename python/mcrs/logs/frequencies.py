@@ -8,6 +8,7 @@ from mcrs.core.labels import SPARE_ACTIONS, SPARE_STATES, in_order, rearranged
 from mcrs.core.policy_table import ANY_STATE, PolicyTable
 from mcrs.core.space import Space
 from mcrs.core.table import Table, merge_tables
+from mcrs.core.types import Array
 from mcrs.engine.run import Resources, Run
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Partitions, Parts
@@ -28,7 +29,7 @@ def frequencies(source: Parts) -> PolicyTable:
 
 def _counted(log: Log) -> tuple[Table, bool]:
     own = log.in_one_state()
-    counts = own.pair_counts
+    counts: Array = own.pair_counts
     if own.weight is not None:
         counts = np.bincount(own.pairs, own.step_weights, counts.size).reshape(counts.shape)
     space = Space(own.states, own.actions, own.space.allowed, own.layout, None, own.is_ordered)

@@ -76,7 +76,7 @@ class Horizon(NamedTuple):
     """Counted only where censoring is allowed."""
 
     @staticmethod
-    def of(log: Log, estimand: Estimand) -> "Horizon":
+    def of(log: Log, estimand: Estimand) -> Horizon:
         longest, cut, stops = log.longest, log.truncated.nonzero()[0], Stops()
         if estimand.allows_censoring:
             is_longest = log.lengths == longest
@@ -86,13 +86,13 @@ class Horizon(NamedTuple):
         shortest = cut[log.lengths[cut].argmin()]
         return Horizon(longest, log.time_limit, int(log.lengths[shortest]), plain(log.ids[shortest]), stops=stops)
 
-    def merge(self, other: "Horizon") -> "Horizon":
+    def merge(self, other: Horizon) -> Horizon:
         cut = other if (other.cut_at or np.inf) <= (self.cut_at or np.inf) else self
         has_tail, longest = self.is_finished_by_tail or other.is_finished_by_tail, max(self.longest, other.longest)
         stops = other.stops
         if self.stops.steps:
             both = (it.stops if it.longest == longest else Stops(*it.stops[:3]) for it in (self, other))
-            stops = Stops(*map(operator.add, *both))
+            stops = Stops(*map(operator.add, *both, strict=True))
         return Horizon(longest, other.declared, cut.cut_at, cut.cut_episode, has_tail, stops)
 
     def time_limit(self, estimand: Estimand) -> int | None:

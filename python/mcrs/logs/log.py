@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ BY_STEP = "state", "action", "reward", "behavior_prob"
 BY_EPISODE = "truncated", "last_state", "ids", "cluster", "weight"
 SHARED = "states", "actions", "allowed", "time_limit", "is_ordered", "layout", "categories", "is_estimated"
 NAMED = "extra", "features"
-SpeltNames: TypeAlias = tuple[tuple[str, Names], ...]
+type SpeltNames = tuple[tuple[str, Names], ...]
 
 
 class Reading(NamedTuple):
@@ -55,7 +55,7 @@ class Clusters(NamedTuple):
         return self._replace(places=self.places[:0].copy())
 
     @staticmethod
-    def joined(parts: "Sequence[Clusters]") -> "Clusters":
+    def joined(parts: Sequence[Clusters]) -> Clusters:
         if len(parts) == 1:
             return parts[0]
         distinct, numbers = _native.by_first_appearance(np.concatenate([it.hashes for it in parts]))
@@ -105,7 +105,7 @@ class Log(LogColumns):
     is_estimated: bool = False
     """Whether `behavior_prob` is."""
     # The rest is neither saved nor pickled.
-    parent: "Log | None" = None
+    parent: Log | None = None
     """The log that this one is `changed` from. It keeps what is worked out from the columns that they share."""
     whole_family: object = None
     whole_sizes: tuple[int, ...] | None = None

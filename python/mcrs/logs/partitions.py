@@ -1,12 +1,9 @@
 """A log that comes in parts, and can be read more than once."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -31,10 +28,9 @@ from mcrs.logs.scans.scanned import NO_EPISODES, Scanned
 from mcrs.logs.tasks import Arrivals, Note, Outcome, Preparation, Task
 from mcrs.logs.whole import ONE_LOG, LacksPairs, Whole, pairs_of
 
-State = TypeVar("State")
 FEWEST_BATCH_STEPS = 1 << 16
 ENVIRONMENTS = "an MDP, a Simulator, "
-Parts: TypeAlias = Log | Iterable[Episodes | Log]
+type Parts = Log | Iterable[Episodes | Log]
 
 
 def as_parts(source: object, others: str = "") -> Parts:
@@ -117,7 +113,7 @@ class Partitions:
         parts = self._parts(self._source)
         return parts if self._preparation.labels is None else self._batches(parts, *self._preparation.labels)
 
-    def reduce(self, map: Callable[[Log, Whole], State], reduction: Reduction[State]) -> Reduction[State]:
+    def reduce[State](self, map: Callable[[Log, Whole], State], reduction: Reduction[State]) -> Reduction[State]:
         """Adds the state of each part, in order. After Ctrl-C, the `reduction` has those that were finished."""
         with contextlib.suppress(LacksPairs):
             return self._reduce(map, reduction)
@@ -128,7 +124,7 @@ class Partitions:
         reduction.states.clear()
         return self._reduce(map, reduction)
 
-    def _reduce(self, map: Callable[[Log, Whole], State], reduction: Reduction[State]) -> Reduction[State]:
+    def _reduce[State](self, map: Callable[[Log, Whole], State], reduction: Reduction[State]) -> Reduction[State]:
         if self.is_on_workers:
             self._on_workers(map, reduction)
             return reduction
@@ -136,7 +132,7 @@ class Partitions:
             reduction.add(map(part, whole))
         return reduction
 
-    def total(self, map: Callable[[Log], State], merge: Callable[[Sequence[State]], State]) -> State:
+    def total[State](self, map: Callable[[Log], State], merge: Callable[[Sequence[State]], State]) -> State:
         """For a `map` that needs nothing but the part."""
         return self.reduce(partial(_alone, map), Reduction(merge)).total()
 
@@ -188,7 +184,7 @@ class Partitions:
         if batch:
             yield self._preparation.placed(concatenated(batch))
 
-    def _on_workers(self, map: Callable[[Log, Whole], State], reduction: Reduction[State]) -> None:
+    def _on_workers[State](self, map: Callable[[Log, Whole], State], reduction: Reduction[State]) -> None:
         self._begin()
         places = sorted(self._notes)
         firsts = itertools.accumulate((self._notes[it].episodes for it in places), initial=0)
@@ -210,7 +206,7 @@ class Partitions:
             raise
         self._end(arrivals.parts)
 
-    def _add(self, reduction: Reduction[State], outcome: Outcome[State]) -> None:
+    def _add[State](self, reduction: Reduction[State], outcome: Outcome[State]) -> None:
         for place, note in outcome.notes.items():
             self._take(place, note)
         for state in outcome.states:
@@ -296,7 +292,7 @@ class Partitions:
             )
 
 
-def _alone(map: Callable[[Log], State], part: Log, whole: Whole) -> State:
+def _alone[State](map: Callable[[Log], State], part: Log, whole: Whole) -> State:
     return map(part)
 
 

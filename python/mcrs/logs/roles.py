@@ -1,7 +1,7 @@
 """Which of a table's columns has which role in a log. Only their names decide that."""
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mcrs.core.arguments import as_list
 from mcrs.core.types import DEFAULT, Default
@@ -25,8 +25,8 @@ AMBIGUOUS_FLAGS = {
 TIMESTAMPS = {"ts", "timestamp", "datetime", "date"}
 MAYBE_STEPS = TIMESTAMPS | {"t", "time", "steps", "bloc", "turn", "round", "period", "stage"}
 
-Name: TypeAlias = str | Default | None
-Columns: TypeAlias = list[Hashable]  # by name
+type Name = str | Default | None
+type Columns = list[Hashable]  # by name
 
 
 class Keywords(NamedTuple):

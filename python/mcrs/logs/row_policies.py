@@ -1,7 +1,5 @@
 """Policies that go by a log's rows, and not by a table of states."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,12 +1,10 @@
 """What is done with each part of a log in one reading, here or on a worker."""
 
-from __future__ import annotations
-
 import copy
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mcrs.core.labels import Labels
 from mcrs.core.origin import Provenance, thinned
@@ -16,8 +14,6 @@ from mcrs.engine.run import Run
 from mcrs.logs.horizon import Estimand, Horizon, to_horizon
 from mcrs.logs.log import Clusters, Log, SpeltNames
 from mcrs.logs.whole import LacksPairs, Whole
-
-State = TypeVar("State")
 
 
 class Note(NamedTuple):
@@ -78,7 +74,7 @@ class Preparation(NamedTuple):
         return part.changed(whole_sizes=self.sizes, whole_offered=self.offered)
 
 
-class Outcome(NamedTuple, Generic[State]):
+class Outcome[State](NamedTuple):
     """Of a run of parts."""
 
     notes: dict[int, Note]
@@ -94,7 +90,7 @@ class Outcome(NamedTuple, Generic[State]):
         return Outcome({place: note for it in runs for place, note in it.notes.items()}, states and [merge(states)])
 
 
-class Task(Record, Generic[State]):
+class Task[State](Record):
     """It pickles. Each thread has a copy of `map`, so that whatever that works out is the same for all."""
 
     preparation: Preparation
@@ -124,7 +120,7 @@ class Task(Record, Generic[State]):
         return Task, tuple(getattr(self, name) for name in self._fields)
 
 
-class Arrivals(Generic[State]):
+class Arrivals[State]:
     """Passes on the outcomes of runs in their order, so that no result depends on which worker was the quicker."""
 
     def __init__(self, take: Callable[[Outcome[State]], None], run: Run) -> None:

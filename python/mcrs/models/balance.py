@@ -1,7 +1,5 @@
 """Checks of the behaviour probabilities against a log's rows: overlap, calibration and the balance of the features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

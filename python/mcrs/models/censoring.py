@@ -4,8 +4,6 @@ After each step that does not end it, an episode may be cut. One that stays gets
 that is cut gets 0.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ and −Λ d below. That holds for any ξ, and is sharp at the quantile 1 / (1 + 
 episode gets its ξ from other folds, so a pair with few steps cannot understate its own tail.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A model as sparse linear algebra, for exact and fitted values."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 

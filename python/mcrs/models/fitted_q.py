@@ -1,7 +1,5 @@
 """Fitted Q evaluation with a user's regressor. Each action has a model of its own, so they see only the features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from functools import cached_property

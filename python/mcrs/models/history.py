@@ -42,7 +42,7 @@ class MarkovTest(Record):
     """Of a step of each pair that is tested. The groups are those pairs, after one for all the others."""
 
     @staticmethod
-    def of(models: FoldModels) -> "MarkovTest":
+    def of(models: FoldModels) -> MarkovTest:
         whole, moves, values = models.whole, models.whole.tallies.moves, models.values.mean(axis=0)
         counts, mean_weight = whole.of_rewards.counts, whole.tallies.mean_weight
         weights = share(models.target_visits, counts).ravel()

@@ -1,7 +1,5 @@
 """Users' scikit-learn estimators, cloned and cross-fitted: no row is scored by a model that saw its unit."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import itertools

@@ -51,7 +51,7 @@ class FoldModels(Record):
         gamma: float,
         limit: int | None,
         is_reached: bool,
-    ) -> "FoldModels":
+    ) -> FoldModels:
         moves, n_folds, solver = tallies.moves, len(tallies.counts), Solver(RESIDUAL, is_shared=True)
         whole = TabularModel(tallies.pooled(), target, gamma, None)
         total = float(tallies.starts.sum())

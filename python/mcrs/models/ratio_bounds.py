@@ -1,7 +1,5 @@
 """The largest ratio that any action can have, logged or not, as far as a log shows it."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

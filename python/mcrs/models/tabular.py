@@ -1,7 +1,5 @@
 """The tabular model that a log suggests, and the values of a policy in it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,7 +20,7 @@ MAX_TIMED_VALUES = 200_000_000
 NEGLIGIBLE_MASS = 1e-9
 
 
-def share(part: Array | float, whole: Array) -> Floats:
+def share(part: Array | float, whole: Array | float) -> Floats:
     """0 where the whole is."""
     return np.asarray(part / np.where(whole > 0, whole, np.inf))
 

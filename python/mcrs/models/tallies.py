@@ -1,7 +1,5 @@
 """What a log shows of a tabular model: how often each move was made, in each fold of its episodes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Several policies and estimators side by side."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os

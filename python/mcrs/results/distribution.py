@@ -1,7 +1,5 @@
 """An estimated distribution of returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A comparison as a page for a reviewer: the verdict first, and then what it rests on."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

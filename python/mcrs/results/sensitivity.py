@@ -1,7 +1,5 @@
 """Bounds on a policy's value under hidden confounding."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The record of many runs of some estimators."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

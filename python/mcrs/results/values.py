@@ -1,7 +1,5 @@
 """Tables of estimates."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from functools import cached_property
 

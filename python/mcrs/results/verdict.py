@@ -6,14 +6,14 @@ A `Basis` holds floats for one estimate, or arrays for a table. The checks use o
 import math
 from collections.abc import Callable, Iterator
 from statistics import NormalDist
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcrs.core.types import Floats
 from mcrs.engine.moments import ModelSpread
 
-Numbers: TypeAlias = Any
+type Numbers = Any
 """A float or a flag, or an array of them."""
 
 MIN_EFFECTIVE_SAMPLE_SIZE = 100
@@ -98,7 +98,7 @@ class Basis(NamedTuple):
     def has_bounded_weights(self) -> bool:
         return self.episodes_with_bounded_weights >= MIN_EFFECTIVE_SAMPLE_SIZE
 
-    def without_weights(self) -> "Basis":
+    def without_weights(self) -> Basis:
         return self._replace(mean_weight=1.0, mean_weight_error=0.0, unsupported=0.0, unseen=0.0)
 
     def weight_departs(self, standard_errors: float) -> tuple[Numbers, Numbers]:
@@ -148,10 +148,10 @@ class Verdict(NamedTuple):
     doubts: tuple[str, ...] = ()
     """Those of the reasons that undermine the interval too."""
 
-    def adding(self, *reasons: str, undermine_interval: bool = False) -> "Verdict":
+    def adding(self, *reasons: str, undermine_interval: bool = False) -> Verdict:
         return self.merge(Verdict(reasons, reasons if undermine_interval else ())) if reasons else self
 
-    def merge(self, other: "Verdict") -> "Verdict":
+    def merge(self, other: Verdict) -> Verdict:
         return Verdict(*(tuple(dict.fromkeys(own + more)) for own, more in zip(self, other, strict=True)))
 
 

@@ -1,6 +1,6 @@
 """Brings the fields of objects in older files up to the present format. docs/files.md lists the changes."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from mcrs.core.origin import GIVEN, Origin
 from mcrs.core.types import Floats
 from mcrs.results.sums import Units
 
-Fields: TypeAlias = dict[str, Any]
+type Fields = dict[str, Any]
 SHIFT = 2  # its place in the weighted moments
 
 

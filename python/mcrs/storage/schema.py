@@ -41,7 +41,7 @@ from mcrs.results.sums import LostWeight, TableSums, Units
 from mcrs.results.values import Values
 
 MOMENTS_BY_WIDTH = {4: "visit", 6: "ranged", 8: "return", 9: "weighted", 12: "ranged weighted", 24: "ordinary"}
-SCHEMAS: dict[str, "Schema"] = {}
+SCHEMAS: dict[str, Schema] = {}
 
 
 class Schema:

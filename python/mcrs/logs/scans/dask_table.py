@@ -1,16 +1,14 @@
 """A Dask frame, whose partitions are read and worked on by Dask's workers."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from mcrs.logs.scans.tables import POSITION, LazyTable, alias, engine_errors, unlike_files
 
-Delayed: TypeAlias = Any
+type Delayed = Any
 KEY = "key"
 MERGED_AT_ONCE, MOST_RETURNED = 4, 64
 

@@ -1,7 +1,5 @@
 """Where the episodes of a run of rows begin and end, as far as cutting a log into parts needs it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 

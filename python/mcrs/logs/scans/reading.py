@@ -1,11 +1,9 @@
 """Cuts a lazy table into parts of whole episodes, in the order that `from_frame` would give them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from mcrs.core.arguments import shown
 from mcrs.core.record import Record
@@ -29,7 +27,6 @@ from mcrs.logs.scans.tables import (
     as_batch,
 )
 
-T = TypeVar("T")
 CHANGED = "the source gave other episodes when it was read again, so it has changed, or its rows come in no fixed order"
 
 
@@ -97,7 +94,7 @@ class Reading(Record):
         parts = dask.persist(*parts) if self._key is not None else parts  # or each would repeat the shuffle
         return (log for it in parts for log in dask_table.results([it]) if log is not None)
 
-    def on_workers(
+    def on_workers[T](
         self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T], finished: Callable[[int, T], None]
     ) -> None:
         """For a Dask frame. As each run of parts is `finished`, that gets its place among the runs and its state."""
@@ -116,7 +113,7 @@ class Reading(Record):
         flags = [aliases[own[it]] for it in ("terminated", "truncated") if own[it] is not None]
         return Boundaries(aliases.get(own["episode"]), flags, aliases[own["reward"]])
 
-    def _mapped(self, places: Sequence[int], function: Callable[[Batch], T]) -> list[T]:
+    def _mapped[T](self, places: Sequence[int], function: Callable[[Batch], T]) -> list[T]:
         """Over the table as it is stored."""
         if isinstance(self.table, StreamedTable):
             return list(map(function, self.table.batches(places)))
@@ -187,11 +184,11 @@ class Reading(Record):
         return [*parts, run(len(parts), carried, row, episode)]
 
 
-def _on_batch(function: Callable[[Batch], T], frame: object) -> T:
+def _on_batch[T](function: Callable[[Batch], T], frame: object) -> T:
     return function(as_batch(frame))
 
 
-def _on_part(
+def _on_part[T](
     read: PartReader,
     task: Callable[[int, Log | None], T],
     place: int,

@@ -1,11 +1,9 @@
 """A scan as the layers handle it: the parts of a lazy table, and what is to be done to each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Self, TypeAlias, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -16,8 +14,7 @@ from mcrs.logs.joining import Spellings, joined
 from mcrs.logs.log import Log
 from mcrs.logs.scans.reading import Reading
 
-T = TypeVar("T")
-Change: TypeAlias = Callable[[Log], Log | None]
+type Change = Callable[[Log], Log | None]
 TRAINING_STEPS = 1_000_000  # that a learner may hold in memory
 NO_EPISODES = "the scan holds no episodes"
 
@@ -42,12 +39,12 @@ class Scanned(Record):
     def __iter__(self) -> Iterator[Log]:
         return (part for log in self.reading if (part := _changed(self.changes, log)) is not None)
 
-    def on_workers(
+    def on_workers[T](
         self, task: Callable[[int, Log | None], T], merge: Callable[[list[T]], T], finished: Callable[[int, T], None]
     ) -> None:
         self.reading.on_workers(partial(_task, task, self.changes), merge, finished)
 
-    def each(self, function: Callable[[Log], T]) -> list[T]:
+    def each[T](self, function: Callable[[Log], T]) -> list[T]:
         """Of each part, in order."""
         if not self.reading.is_distributed:
             return list(map(function, self))
@@ -90,13 +87,13 @@ def _changed(changes: Sequence[Change], log: Log | None) -> Log | None:
     return log
 
 
-def _task(task: Callable[[int, Log | None], T], changes: Sequence[Change], place: int, log: Log | None) -> T:
+def _task[T](task: Callable[[int, Log | None], T], changes: Sequence[Change], place: int, log: Log | None) -> T:
     return task(place, _changed(changes, log))
 
 
-def _listed(function: Callable[[Log], T], place: int, log: Log | None) -> list[T]:
+def _listed[T](function: Callable[[Log], T], place: int, log: Log | None) -> list[T]:
     return [] if log is None else [function(log)]
 
 
-def _chained(runs: list[list[T]]) -> list[T]:
+def _chained[T](runs: list[list[T]]) -> list[T]:
     return [it for run in runs for it in run]

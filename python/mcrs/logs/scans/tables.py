@@ -3,21 +3,19 @@
 Columns are asked for by place, and come back under an `alias`. So no name of the user's is ever part of a query.
 """
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import functools
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     import narwhals
 
-Batch: TypeAlias = "narwhals.DataFrame[Any]"
+type Batch = narwhals.DataFrame[Any]
 POSITION = "position"
 BATCH_ROWS = 1 << 17
 PARQUET_PATH = r"'(?:[^']|'')*\.parquet'"  # in SQL
@@ -30,7 +28,8 @@ def alias(place: int) -> str:
 def as_batch(frame: Any) -> Batch:
     import narwhals
 
-    return narwhals.from_native(frame, eager_only=True)
+    batch: Batch = narwhals.from_native(frame, eager_only=True)
+    return batch
 
 
 @contextlib.contextmanager
@@ -92,7 +91,8 @@ class PolarsTable(StreamedTable):
         if query.collect_schema()[alias(key)] in (polars.String, polars.Categorical, polars.Enum):
             keys = [(text := column.cast(polars.String).str.strip_chars()).str.len_chars(), text]
         query = query.filter(column.is_not_null()).with_row_index(POSITION).sort(*keys, POSITION)
-        return iter(query.collect_batches(engine="streaming"))
+        batches: Iterable[Any] = query.collect_batches(engine="streaming")
+        return iter(batches)
 
 
 class ArrowTable(StreamedTable):

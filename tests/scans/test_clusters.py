@@ -21,18 +21,11 @@ BEHAVIOR, TARGET = random_policy(ENV, 0, 20), random_policy(ENV, 1, 20)
 LOG = mcrs.rollout(ENV, BEHAVIOR, episodes=6000, rng=0)
 
 
-@pytest.fixture(scope="module")
-def client():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster, set_as_default=False) as client:
-        yield client
-
-
 @pytest.fixture
-def cluster(client):
-    import dask
-
-    with dask.config.set(scheduler=client):
+def client():
+    """A new one each time, since a LocalCluster may give up a worker that has been killed."""
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -42,7 +35,7 @@ def clicks(number, size=500_000):
     return pd.DataFrame({"reward": rng.normal(size=size), "behavior_prob": 0.5, "new": rng.random(size)})
 
 
-def test_only_summaries_come_back(cluster, monkeypatch):
+def test_only_summaries_come_back(client, monkeypatch):
     sizes, result = [], Future.result
 
     def measured(future):
@@ -56,7 +49,7 @@ def test_only_summaries_come_back(cluster, monkeypatch):
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
-def test_killing_a_worker_changes_nothing(is_shuffled, cluster, tmp_path):
+def test_killing_a_worker_changes_nothing(is_shuffled, client, tmp_path):
     frame, marker = LOG.to_frame(), tmp_path / "kill one worker"
     frame = frame.sample(frac=1, random_state=0) if is_shuffled else frame
     table = TARGET.tolist()

@@ -174,7 +174,7 @@ def test_quitting_smoking_in_nhefs():
     levels = ["sex", "race", "education", "exercise", "active"]
     squares = [(make_pipeline(StandardScaler(), PolynomialFeatures(include_bias=False)), [it]) for it in numbers]
     columns = make_column_transformer((OneHotEncoder(drop="first"), levels), *squares)
-    model = make_pipeline(columns, LogisticRegression(C=1e12, tol=1e-8, max_iter=1000))
+    model = make_pipeline(columns, LogisticRegression(alpha=0, tol=1e-8, max_iter=1000))
     chances = clone(model).fit(frame, frame["qsmk"]).predict_proba(frame)
     frame["own"] = chances[np.arange(len(frame)), frame["qsmk"].astype(int)]
     options = {"action": "qsmk", "reward": "wt82_71", "features": levels + numbers, "terminated": None}
@@ -243,7 +243,7 @@ def test_a_behaviour_model_that_is_too_smooth_is_a_doubt_for_wis_and_not_for_dr(
     risk = x.sum(axis=1) / np.sqrt(20)
     rows = {"action": np.where(rng.random(4000) < expit(risk), "treat", "wait"), "reward": risk + rng.normal(size=4000)}
     log = mcrs.Episodes.from_frame(rows | dict(zip(names, x.T, strict=True)), episode=None, features=names)
-    smooth = LogisticRegression(C=0.003)
+    smooth = LogisticRegression(alpha=333)
     weighted = mcrs.policy_value(log, TREAT, behavior=smooth)
     assert weighted.value > 3 * weighted.standard_error
     assert "the features that predict the return" in weighted.doubts[0]

@@ -54,7 +54,7 @@ def as_labels(name: str, labels: LabelsLike, size: int | None = None) -> Labels:
         raise TypeError(f"the labels in {name} must be hashable ({error})") from None
     if repeated:
         raise ValueError(f"{name} has the label {repeated[0]!r} twice")
-    are_indices = names == tuple(range(len(names))) and (not names or type(names[0]) is int)
+    are_indices = (not names or type(names[0]) is int) and names == tuple(range(len(names)))
     return as_labels(name, range(len(names)) if are_indices else names, size)
 
 

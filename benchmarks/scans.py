@@ -73,7 +73,8 @@ def opened(engine: str, paths: list[str]) -> Any:
     if engine == "DuckDB":
         import duckdb
 
-        return duckdb.connect(config={"threads": len(os.sched_getaffinity(0))}).read_parquet(paths)
+        connection = duckdb.connect(config={"threads": len(os.sched_getaffinity(0))})
+        return connection.execute("SET enable_progress_bar = false").read_parquet(paths)
     import dask.dataframe
 
     return dask.dataframe.read_parquet(paths)
@@ -126,7 +127,7 @@ def cluster_row(paths: list[str]) -> list[str]:
         with client.as_current():
             judged("Dask", paths)
 
-    options = {"threads_per_worker": 1, "dashboard_address": None}
+    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=1, **options) as alone,
         LocalCluster(n_workers=2, **options) as pair,

@@ -70,8 +70,8 @@ def odds_in_general(advantages: Floats, is_tried: Flags) -> Floats:
     has been tried beside one."""
     is_compared = is_tried & (is_tried.sum(axis=1, keepdims=True) > 1)
     states, advantages = is_compared.sum(axis=0), advantages * is_compared
-    means, overall = share(advantages.sum(axis=0), states), advantages.sum() / np.maximum(states.sum(), 1)
-    variance = (((advantages - means) * is_compared) ** 2).sum() / np.maximum((states - 1).clip(0).sum(), 1)
+    means, overall = share(advantages.sum(axis=0), states), advantages.sum() / max(int(states.sum()), 1)
+    variance = (((advantages - means) * is_compared) ** 2).sum() / max(int(states.sum() - np.count_nonzero(states)), 1)
     return np.asarray(np.exp(((means - overall) * np.sqrt(states / (variance + TINY)) + 1).clip(-20, 0)))
 
 

@@ -38,7 +38,7 @@ class Space(Record):
     @cached_property
     def is_masked(self) -> bool:
         """Whether any state has some actions, but not all."""
-        return self.allowed is not None and bool(self.allowed.sum() < self.acts.sum() * len(self.actions))
+        return self.allowed is not None and bool(np.count_nonzero(self.allowed) < self.acts.sum() * len(self.actions))
 
     @cached_property
     def live(self) -> Flags:

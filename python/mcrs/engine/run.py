@@ -31,7 +31,7 @@ class Resources(NamedTuple):
 ALONE = Resources(threads=1, progress=False)
 
 
-def generator(rng: Seed) -> np.random.Generator:  # quoted, since numpy.random is slow to import
+def generator(rng: Seed) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:

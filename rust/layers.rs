@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Each top-level module may import only from those before it.
 const LAYERS: &str =
-    "error simd memory random sorting ratio run model generate importance accumulate control interval bindings";
+    "error simd memory random luck sorting ratio run model generate importance accumulate control interval bindings";
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("rust")

@@ -67,6 +67,7 @@ mod error;
 mod generate;
 mod importance;
 mod interval;
+mod luck;
 mod memory;
 mod model;
 mod random;
@@ -82,20 +83,21 @@ mod layers;
 
 pub use accumulate::{
     Cells, Diagnostics, Effects, Entries, FEATURES, Folded, History, HistorySums, Moments, MoveKeys, OrdinaryMoments,
-    PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, STOPS, Summary, TableSpec, Tail, TestedMove,
-    VisitMoments, WeightedMoments, fill_values,
+    PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, ReturnsJob, STOPS, Summary, TableSpec, Tail,
+    TestedMove, VisitMoments, WeightedMoments, fill_values,
 };
-pub use control::{ControlJob, HISTORY_POINTS, HistoryPoint, Learner, Method, Schedule, Ties};
+pub use control::{ControlJob, HISTORY_POINTS, HistoryPoint, Learner, Method, Schedule, Ties, default_batch};
 pub use error::{Error, Kind, Place, Result};
 pub use generate::{
-    Agent, Beginning, ClusteredLog, Limits, Log, LogColumns, ModelSource, Propensities, RolloutJob, Simulator,
-    SimulatorSource, Source,
+    Agent, Answer, ClusteredLog, Limits, Log, LogColumns, ModelSource, Position, Propensities, RolloutJob, Simulator,
+    SimulatorSource, Source, Stepper, Tape, WordTable,
 };
 pub use importance::{
     Column, DiscountAware, InputColumns, LogPass, Ordinary, PerDecision, PerTrajectory, Ratios, Recursion, Return,
     Signal, StepTotals, SupportGaps, Wide, discounted_sums,
 };
 pub use interval::{LowerBound, Records, Spread, resampled_sums, spread};
+pub use luck::{Luck, binomial, exponential, normal, poisson};
 pub use model::{
     MAX_SIZE, MarkovChain, Model, Outcome, OutcomeColumns, Policy, Returns, Start, always_returns, ending_actions,
     exact_entries, ill_defined_states, may_never_end, reachable, reward_span,

@@ -51,8 +51,7 @@ pub fn split(word: u64, bound: u64) -> (usize, u64) {
     ((product >> 64) as usize, product as u64)
 }
 
-/// A stream that is read one word at a time. Compiled simulators read the first two fields in place.
-#[repr(C)]
+/// A stream that is read one word at a time.
 pub struct Draws {
     left: usize,
     words: [u64; Self::BUFFER],
@@ -76,21 +75,12 @@ impl Draws {
     }
 
     #[cold]
-    pub fn refill(&mut self) {
+    fn refill(&mut self) {
         self.left = self.stream.words(&mut self.words, Self::BUFFER).len();
     }
 
     pub fn below(&mut self, bound: usize) -> usize {
         split(self.word(), bound as u64).0
-    }
-
-    /// Uniform on [0, 1).
-    pub fn fraction(&mut self) -> f64 {
-        (self.word() >> 11) as f64 / (1u64 << 53) as f64
-    }
-
-    pub fn normal(&mut self) -> f64 {
-        rand_distr::Distribution::sample(&rand_distr::StandardNormal, self)
     }
 }
 

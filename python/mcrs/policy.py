@@ -1,5 +1,6 @@
 """Policies: tables of action probabilities."""
 
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,18 +9,21 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mcrs.core.arguments import flag, number, shown
 from mcrs.core.derivation import from_action_values, restricted
-from mcrs.core.labels import as_labels, find, is_blank, locate, plain, rearranged, sample
+from mcrs.core.draws import Random
+from mcrs.core.guides import guide_of
+from mcrs.core.labels import Names, as_labels, find, is_blank, locate, plain, rearranged, sample
 from mcrs.core.matching import playable, side_by_side, tabulated
-from mcrs.core.origin import Origin
+from mcrs.core.origin import GIVEN, Origin
 from mcrs.core.policy_table import ANY_STATE, Fallback, PolicyTable, uniform_rows
 from mcrs.core.reading import HasTable, not_a_table, read_policy, read_probabilities
 from mcrs.core.record import SetOnce
+from mcrs.core.rules import Guide, HasCode, Rule
 from mcrs.core.space import HasSpace, Space, not_an_environment
 from mcrs.core.table import traced
 from mcrs.core.types import Axes, Flags, Floats, Ints, LabelsLike, PolicyLike, Seed
 from mcrs.display.result import Column, Result, Rows, pick
 from mcrs.display.states import plot_policy
-from mcrs.engine.run import generator
+from mcrs.engine.run import draw_seed, generator
 from mcrs.logs.episodes import Episodes, Scan
 from mcrs.logs.frames import read_policy_rows
 from mcrs.logs.frequencies import frequencies
@@ -121,7 +125,8 @@ class Policy(HasTable, SetOnce, Result):
         -------
         Policy
         """
-        return Policy(PolicyTable.uniform(_space_of(env)))
+        space = _space_of(env)
+        return Policy.always(space.actions[0]).soften(1.0) if space.is_open else Policy(PolicyTable.uniform(space))
 
     @staticmethod
     def always(action: Hashable) -> Policy:
@@ -150,7 +155,7 @@ class Policy(HasTable, SetOnce, Result):
 
     @staticmethod
     def from_function(env: HasSpace | Episodes | Scan, f: Callable[[Any], object]) -> Policy:
-        """Tabulate a function of the state.
+        """Tabulate a function of the state. Where a simulator's states are found as they come, so are the rows.
 
         Parameters
         ----------
@@ -167,9 +172,43 @@ class Policy(HasTable, SetOnce, Result):
         if not callable(f):
             raise TypeError(f"f must be a function of the state, not {shown(f)}")
         space = _space_of(env)
+        if space.is_open:
+            return CodePolicy(guide_of(f, space.actions)._replace(observe=space.observe))
         if not isinstance(env, Episodes | Scan):
             return Policy(playable(f, space))
         return Policy(policy_on(env.log, f) if isinstance(env, Episodes) and space.is_ordered else tabulated(f, space))
+
+    @staticmethod
+    def from_rule(rule: Callable[[Any, Any], Hashable]) -> Policy:
+        """A heuristic that sees the whole state, and needs no table.
+
+        It has no probabilities, so it is judged by its own episodes: it cannot be the target or the `behavior` of
+        importance sampling, be softened or be saved. On an `MDP` it is tabulated, by following its random choices.
+
+        Parameters
+        ----------
+        rule : callable
+            `rule(state, rng)` gives an action's label. The state is a simulator's own, before `observe`, or a raw
+            Gymnasium observation; `rng` is like a simulator's. With `compile=True`, the rule is compiled too.
+
+        Returns
+        -------
+        Policy
+
+        Examples
+        --------
+        >>> from mcrs import Policy, Simulator, policy_value
+        >>> walk = Simulator(lambda rng: 0.0, lambda x, move, rng: (x + move, -1, x + move >= 2), actions=[0.5, 1.0])
+        >>> policy_value(walk, Policy.from_rule(lambda x, rng: 0.5 if x < 1 else 1.0), episodes=10).value
+        -3.0
+        """
+        if not callable(rule):
+            raise TypeError(f"rule must be a function of the state and an rng, not {shown(rule)}")
+        try:
+            inspect.signature(rule).bind("state", "rng")
+        except TypeError:
+            raise TypeError("rule must take two arguments, as in lambda state, rng: action") from None
+        return CodePolicy(Rule(rule))
 
     @staticmethod
     def from_frame(
@@ -392,6 +431,8 @@ class Policy(HasTable, SetOnce, Result):
         epsilon = number("epsilon", epsilon, 0, 1)
         if isinstance(self, RowPolicy):
             return RowPolicy(Mixture({"first": self.rule, "second": Uniform()}, epsilon))
+        if isinstance(self, CodePolicy):
+            return CodePolicy(self.guide.softened(epsilon))
         own = self.table
         table = (1 - epsilon) * own.probabilities + epsilon * uniform_rows(self.allowed, own.space.shape)
         policy = own.derived(table, own)
@@ -420,6 +461,9 @@ class Policy(HasTable, SetOnce, Result):
         share = number("share", share, 0, 1)
         if isinstance(self, RowPolicy) or isinstance(other, RowPolicy):
             return RowPolicy(Mixture({"first": _read(self), "second": _read(other, "other")}, share))
+        if isinstance(coded := self if isinstance(self, CodePolicy) else other, CodePolicy):
+            own, theirs = (guide_of(it, coded.guide.actions, "other") for it in (self, other))
+            return CodePolicy(own.mixed(theirs, share)._replace(observe=coded.guide.observe))
         first, second = side_by_side(self.table, other, "other")
         policy = first.derived((1 - share) * first.probabilities + share * second.probabilities, second)
         if first.uniform_share is not None and second.uniform_share is not None:
@@ -488,10 +532,16 @@ class Policy(HasTable, SetOnce, Result):
             if not own.defined[state]:
                 own.require_defined(np.array([state]))
             row = own.probabilities[state]
+        return self._drawn(row, rng)
+
+    def _drawn(self, row: Floats, rng: Seed) -> Any:
         action = int(row.argmax())
         return self.actions[action if row[action] == 1 else int(generator(rng).choice(len(row), p=row))]
 
-    __call__ = act
+    def __call__(self, observation: object, rng: Seed = None) -> Any:
+        """The same as `act`."""
+        return self.act(observation, rng)
+
     __iter__ = None
 
     def __getitem__(self, state: Hashable) -> Floats:
@@ -555,6 +605,43 @@ class RowPolicy(Policy):
 
     def _table_columns(self, rows: Rows) -> dict[str, Column]:
         return {"rule": [str(self.rule)]}
+
+
+class CodePolicy(HasCode, Policy):
+    """One that is worked out in each state as that comes."""
+
+    def __init__(self, code: Rule | Guide) -> None:
+        self.code, self.states, self.allowed = code, range(0), None
+        self.actions = code.actions if isinstance(code, Guide) else range(0)
+
+    @property
+    def table(self) -> PolicyTable:
+        raise TypeError(
+            "this policy is code, and has no table of its own. Play it in an environment, or tabulate it on one whose "
+            "states are known, with Policy.from_function(simulator.to_mdp(), policy)"
+        )
+
+    @property
+    def origin(self) -> Origin:  # type: ignore[override]
+        return GIVEN
+
+    @property
+    def guide(self) -> Guide:
+        return guide_of(self.code, self.actions)
+
+    def act(self, observation: object, rng: Seed = None) -> Any:
+        if isinstance(code := self.code, Rule):
+            return code.function(observation, Random(draw_seed(rng)))
+        return self._drawn(self[code.observe(observation) if code.observe else plain(observation)], rng)
+
+    def __getitem__(self, state: Hashable) -> Floats:
+        return self.guide.table(Space(Names([state]), self.actions), "the policy").probabilities[0]  # type: ignore[no-any-return]
+
+    def _heading(self) -> str:
+        return "Policy that is worked out in each state"
+
+    def _table_columns(self, rows: Rows) -> dict[str, Column]:
+        return {"sees": ["the whole state" if isinstance(self.code, Rule) else "the state's label"]}
 
 
 def _read(policy: object, name: str = "policy") -> object:

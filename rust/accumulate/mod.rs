@@ -4,6 +4,7 @@ mod fitted;
 mod history;
 mod moments;
 mod predict;
+mod returns;
 mod table;
 mod visits;
 
@@ -14,5 +15,6 @@ pub use moments::{
     WeightedMoments, error_if_spread,
 };
 pub use predict::{Cells, PredictionJob, TableSpec, Tail};
+pub use returns::ReturnsJob;
 pub use table::{Entries, Layout, Table};
 pub use visits::{Accumulator, Counting};

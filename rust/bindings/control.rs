@@ -1,17 +1,18 @@
 //! Control. Python keeps the learner's arrays.
 
+use numpy::IntoPyArray;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
-use super::arrays::{InOut, check_len, records_mut};
+use super::arrays::{InOut, Out, check_len, records_mut};
 use super::columns::StepColumn;
-use super::host::{Role, WorkerResults};
+use super::host::{Counts, Role, WorkerResults};
 use super::moments::Named;
 use super::names::choose;
 use super::sources::SourceSpec;
 use crate::accumulate::{VisitMoments, WeightedMoments};
-use crate::control::{ControlJob, Learner, Method, Schedule, Ties};
+use crate::control::{ControlJob, Learner, Method, Schedule, Ties, default_batch};
 
 const TIES: &[(&str, Ties)] =
     &[("kept", Ties::Kept), ("drawn", Ties::Drawn), ("drawn once tried", Ties::DrawnOnceTried)];
@@ -43,26 +44,28 @@ pub struct LearnerArrays<'py> {
 }
 
 impl LearnerArrays<'_> {
-    fn learner(&mut self, job: &ControlJob, ties: Ties, prefers_tried: bool) -> PyResult<Learner<'_>> {
-        let (filled, width) = match job.is_weighted() {
+    fn learner(&mut self, spec: &LearningSpec) -> PyResult<Learner<'_>> {
+        let (filled, width) = match spec.every_visit || spec.behavior.is_some() {
             true => (WeightedMoments::KIND, WeightedMoments::WIDTH),
             false => (VisitMoments::KIND, VisitMoments::WIDTH),
         };
         let moments = self.moments.as_slice_mut()?;
         match self.moments_kind.as_deref() {
             None => check_len("moments of no kind", moments.len(), 0)?,
-            Some(kind) if kind == filled => check_len("moments", moments.len(), job.n_states * job.n_actions * width)?,
+            Some(kind) if kind == filled => {
+                check_len("moments", moments.len(), spec.n_states * spec.n_actions * width)?
+            }
             Some(kind) => {
                 return Err(PyValueError::new_err(format!("this learner fills {filled:?} moments, not {kind:?}")));
             }
         }
         Ok(Learner {
-            n_actions: job.n_actions,
+            n_actions: spec.n_actions,
             q: self.q.as_slice_mut()?,
             weights: records_mut(self.weights.as_slice_mut()?)?,
             greedy: self.greedy.as_slice_mut()?,
-            ties,
-            prefers_tried,
+            ties: choose("ties", &spec.ties, TIES)?,
+            prefers_tried: spec.prefers_tried,
             history: records_mut(self.history.as_slice_mut()?)?,
             moments,
         })
@@ -88,14 +91,13 @@ pub fn learn(
     epsilon: Option<Epsilon>,
 ) -> PyResult<WorkerResults> {
     let LearningSpec { n_states, n_actions, gamma, every_visit, step_by_step, batch, recency, .. } = spec;
-    let ties = choose("ties", &spec.ties, TIES)?;
     let method = match &spec.behavior {
         Some(behavior) => Method::OffPolicy { behavior: behavior.column()? },
         None => Method::OnPolicy,
     };
     let source = source.source()?;
     let job = ControlJob { source: &*source, method, n_states, n_actions, gamma, every_visit, step_by_step };
-    let learner = learner.as_mut().map(|arrays| arrays.learner(&job, ties, spec.prefers_tried)).transpose()?;
+    let learner = learner.as_mut().map(|arrays| arrays.learner(&spec)).transpose()?;
     let epsilon = |episode: u64| match &epsilon {
         Some(Epsilon::Decaying(function)) => Ok(Python::attach(|py| function.call1(py, (episode,))?.extract(py))?),
         Some(Epsilon::Constant(epsilon)) => Ok(*epsilon),
@@ -106,4 +108,17 @@ pub fn learn(
             learner.learn(&job, &Schedule { episodes, batch, recency, epsilon: &epsilon }, runner)
         })
     })
+}
+
+/// For a caller that plays the next batch itself: the greedy pairs that `learn` will take it to have played, and its
+/// default size.
+#[pyfunction]
+pub fn next_batch<'py>(
+    py: Python<'py>,
+    spec: LearningSpec,
+    mut learner: LearnerArrays,
+    counts: PyRef<Counts>,
+) -> PyResult<(Out<'py, u32>, u64)> {
+    let greedy = learner.learner(&spec)?.frozen().greedy;
+    Ok((greedy.into_pyarray(py), default_batch(counts.plain(), spec.n_states * spec.n_actions)))
 }

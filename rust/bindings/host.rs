@@ -41,6 +41,15 @@ impl From<PyErr> for Error {
     }
 }
 
+/// Numba lets go of the GIL without PyO3's knowledge, so under a compiled simulator `attach` would not take it.
+pub fn with_gil<T>(work: impl FnOnce(Python) -> T) -> T {
+    // SAFETY: the interpreter is running, as it made this call; and the state is released on the same thread.
+    let state = unsafe { ffi::PyGILState_Ensure() };
+    let outcome = Python::attach(work);
+    unsafe { ffi::PyGILState_Release(state) };
+    outcome
+}
+
 #[derive(Default, FromPyObject)]
 pub struct Host {
     progress: Option<Py<PyAny>>,
@@ -49,15 +58,10 @@ pub struct Host {
 
 impl run::Host for Host {
     fn poll(&self, done: u64) -> Result<()> {
-        // Numba lets go of the GIL without PyO3's knowledge, so under a compiled simulator `attach` would not take it.
-        // SAFETY: the interpreter is running, as it made this call; and the state is released on the same thread.
-        let state = unsafe { ffi::PyGILState_Ensure() };
-        let outcome = Python::attach(|py| {
+        Ok(with_gil(|py| {
             py.check_signals()?;
             self.progress.iter().try_for_each(|progress| progress.call1(py, (done,)).map(drop))
-        });
-        unsafe { ffi::PyGILState_Release(state) };
-        Ok(outcome?)
+        })?)
     }
 
     fn dispatcher(&self) -> Option<&dyn Dispatcher> {
@@ -102,6 +106,12 @@ impl Counts {
     }
 }
 
+impl Counts {
+    pub fn plain(&self) -> run::Counts {
+        run::Counts { episodes: self.episodes, steps: self.steps, chunks: self.chunks }
+    }
+}
+
 /// A call either drives a job, or serves some of its chunks for a driver elsewhere.
 #[derive(FromPyObject)]
 pub enum Role<'py> {
@@ -122,8 +132,7 @@ impl Role<'_> {
         match self {
             Self::Driver { seed, threads, counts, host } => {
                 // A copy, so that the host's callbacks never find the object borrowed.
-                let Counts { episodes, steps, chunks } = *counts.try_borrow()?;
-                let mut done = run::Counts { episodes, steps, chunks };
+                let mut done = counts.try_borrow()?.plain();
                 let outcome = py.detach(|| drive(&mut Runner::new(job, seed, &mut done, threads, &host)));
                 *counts.try_borrow_mut()? = Counts::new(done.episodes, done.steps, done.chunks);
                 outcome?;

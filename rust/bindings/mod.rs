@@ -1,10 +1,12 @@
 //! The Python module `mcrs._native`. Python coerces types; `_native.pyi` says what each call takes.
 
 mod arrays;
+mod census;
 mod chain;
 mod columns;
 mod compiled;
 mod control;
+mod discovery;
 mod evaluate;
 mod fitted;
 mod host;
@@ -12,7 +14,9 @@ mod interval;
 mod model;
 mod moments;
 mod names;
+mod newcomers;
 mod predict;
+mod random;
 mod simulator;
 mod sources;
 
@@ -26,10 +30,12 @@ mod native {
     #[pymodule_export]
     use super::{
         arrays::{by_first_appearance, deal, digest, outside, present, ranked, text_digests},
+        census::{Census, is_plain},
         chain::{lasts_for, solve_chain, timed_values, timed_visits},
         columns::{largest_of_two_actions, pair_ratios, step_ratios},
         compiled::agent_calls,
-        control::learn,
+        control::{learn, next_batch},
+        discovery::{Tape, discover},
         evaluate::{
             StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
@@ -38,8 +44,8 @@ mod native {
         interval::{divide, lower_bound, resample, spread},
         model::{Model, Policy, Start},
         moments::{diagnose, merge_moments, summarise, variance_support},
-        predict::{moments_kind, predict},
-        simulator::Random,
+        predict::{moments_kind, predict, returns},
+        random::Random,
         sources::rollout,
     };
 

@@ -1,5 +1,7 @@
 //! Models, policies and start distributions as Python objects.
 
+use std::sync::OnceLock;
+
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
@@ -201,14 +203,14 @@ impl Model {
 }
 
 #[pyclass(frozen, module = "mcrs._native")]
-pub struct Policy(pub model::Policy);
+pub struct Policy(pub model::Policy, OnceLock<u64>);
 
 #[pymethods]
 impl Policy {
     #[new]
     fn new(py: Python, probabilities: In<f64>, n_actions: usize) -> PyResult<Self> {
         let probabilities = probabilities.as_slice()?;
-        Ok(Self(py.detach(|| model::Policy::new(probabilities, n_actions))?))
+        Ok(Self(py.detach(|| model::Policy::new(probabilities, n_actions))?, OnceLock::new()))
     }
 
     fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Out<'py, f64>, usize)> {
@@ -222,7 +224,7 @@ impl Policy {
     }
 
     fn digest(&self) -> u64 {
-        self.0.digest
+        *self.1.get_or_init(|| self.0.digest())
     }
 
     fn defined<'py>(&self, py: Python<'py>) -> Out<'py, bool> {

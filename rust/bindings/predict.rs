@@ -11,8 +11,8 @@ use super::moments::Named;
 use super::names::choose;
 use super::sources::SourceSpec;
 use crate::accumulate::{
-    Cells, OrdinaryMoments, PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, TableSpec, Tail,
-    VisitMoments, WeightedMoments,
+    Cells, OrdinaryMoments, PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, ReturnsJob, TableSpec,
+    Tail, VisitMoments, WeightedMoments,
 };
 use crate::importance::{Column, DiscountAware, Ordinary, PerDecision, PerTrajectory, Return};
 
@@ -78,17 +78,19 @@ pub struct PredictionSpec<'py> {
     sampling_weights: Option<In<'py, f64>>,
 }
 
+fn tail<'a>(given: &'a StepColumn) -> PyResult<Tail<'a>> {
+    match given.column()? {
+        Column::Constant(value) => Ok(Tail::Constant(value)),
+        Column::ByState(values) => Ok(Tail::ByState(values)),
+        Column::ByPair(_) | Column::ByRow(_) => Err(PyValueError::new_err("a tail has one value for each state")),
+    }
+}
+
 impl PredictionSpec<'_> {
     fn table(&self) -> PyResult<TableSpec<'_>> {
         let &Self { n_states, n_actions, gamma, every_visit, window, lookahead, .. } = self;
         let cells = choose("cells", &self.cells, CELLS)?;
-        let tail = match self.tail.column()? {
-            Column::Constant(value) => Tail::Constant(value),
-            Column::ByState(values) => Tail::ByState(values),
-            Column::ByPair(_) | Column::ByRow(_) => {
-                return Err(PyValueError::new_err("a tail has one value for each state"));
-            }
-        };
+        let tail = tail(&self.tail)?;
         let input_columns = input_columns(self.ratios.as_ref(), self.value_model.as_ref())?;
         let sampling_weights = self.sampling_weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
         Ok(TableSpec {
@@ -136,6 +138,29 @@ pub fn predict(
         }};
     }
     with_estimator!(&spec.recursion, table.cells, spec.keeps_extremes, run)
+}
+
+/// Writes the return of each episode to a driver's `found`, which says how many to play.
+#[pyfunction]
+#[pyo3(signature = (source, gamma, tail_values, role, found=None))]
+pub fn returns(
+    py: Python,
+    source: SourceSpec,
+    gamma: f64,
+    tail_values: StepColumn,
+    role: Role,
+    mut found: Option<InOut<f64>>,
+) -> PyResult<WorkerResults> {
+    let source = source.source()?;
+    let job = ReturnsJob { source: &*source, gamma, tail: tail(&tail_values)? };
+    let (found, mut done) = (found.as_mut().map(|found| found.as_slice_mut()).transpose()?.unwrap_or_default(), 0);
+    role.perform(py, &job, |runner| {
+        runner.run(&(), found.len() as u64, |part| {
+            found[done..][..part.len()].copy_from_slice(&part);
+            done += part.len();
+            Ok(())
+        })
+    })
 }
 
 /// The kind of moments that [`predict`] fills.

@@ -8,32 +8,37 @@ use pyo3::types::PyDict;
 
 use super::arrays::In;
 use super::compiled::Compiled;
+use super::discovery::Tape;
 use super::host::{Role, WorkerResults};
 use super::model::{Model, Policy, Start};
 use super::simulator::Functions;
 use crate::generate::{
     ClusteredLog, Limits, Log, LogColumns, ModelSource, RolloutJob, Simulator, SimulatorSource, Source,
 };
+use crate::model;
 
 #[derive(FromPyObject)]
 pub enum SourceSpec<'py> {
-    Played(PlaySpec<'py>),
+    Played(PlaySpec<'py, Bound<'py, Policy>>),
     Logged(LogSpec<'py>),
     Clustered(ClusteredSpec<'py>),
+    Taped(PyRef<'py, Tape>),
 }
 
 #[derive(FromPyObject)]
-pub struct PlaySpec<'py> {
-    world: World<'py>,
-    policy: Bound<'py, Policy>,
+pub struct PlaySpec<'py, P> {
+    pub world: World<'py>,
+    pub policy: P,
     start: Option<Bound<'py, Start>>,
     cut_at: Option<u32>,
     max_steps: usize,
     accepts_truncation: bool,
+    salt: u64,
+    is_paired: bool,
 }
 
 #[derive(FromPyObject)]
-enum World<'py> {
+pub enum World<'py> {
     Model(Bound<'py, Model>),
     Functions(Functions),
     Compiled(Compiled),
@@ -73,6 +78,19 @@ impl LogSpec<'_> {
     }
 }
 
+impl<P> PlaySpec<'_, P> {
+    pub fn stepped<'a>(&'a self, policy: &'a model::Policy) -> SimulatorSource<'a> {
+        let simulator: &dyn Simulator = match &self.world {
+            World::Model(model) => &model.get().0,
+            World::Functions(functions) => functions,
+            World::Compiled(compiled) => compiled,
+        };
+        let &Self { cut_at, max_steps, accepts_truncation, salt, .. } = self;
+        let (start, limits) = (self.start.as_ref().map(|start| &start.get().0), Limits { cut_at, max_steps });
+        SimulatorSource { simulator, policy, start, limits, accepts_truncation, salt, is_open: false }
+    }
+}
+
 impl SourceSpec<'_> {
     pub fn source(&self) -> PyResult<Box<dyn Source + '_>> {
         let play = match self {
@@ -80,19 +98,17 @@ impl SourceSpec<'_> {
             Self::Clustered(ClusteredSpec { log, clusters }) => {
                 return Ok(Box::new(ClusteredLog { log: log.log()?, clusters: clusters.as_slice()? }));
             }
+            Self::Taped(tape) => return Ok(Box::new(&tape.0)),
             Self::Played(play) => play,
         };
-        let (policy, start) = (&play.policy.get().0, play.start.as_ref().map(|start| &start.get().0));
-        let limits = Limits { cut_at: play.cut_at, max_steps: play.max_steps };
-        let simulator: &dyn Simulator = match &play.world {
-            World::Model(model) => {
-                let start = start.ok_or_else(|| PyValueError::new_err("a model needs a start"))?;
-                return Ok(Box::new(ModelSource::new(&model.get().0, policy, start, limits)));
+        let stepped = play.stepped(&play.policy.get().0);
+        match (&play.world, stepped.start) {
+            (World::Model(_), None) => Err(PyValueError::new_err("a model needs a start")),
+            (World::Model(model), Some(start)) if !play.is_paired => {
+                Ok(Box::new(ModelSource::new(&model.get().0, stepped.policy, start, stepped.limits)))
             }
-            World::Functions(functions) => functions,
-            World::Compiled(compiled) => compiled,
-        };
-        Ok(Box::new(SimulatorSource { simulator, policy, start, limits, accepts_truncation: play.accepts_truncation }))
+            _ => Ok(Box::new(stepped)),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::run::{Counts, Runner};
 
 /// 1/64 of the episodes so far. While there are more pairs than visits to go round, improving
 /// so often would teach nothing more: so a batch also has an eighth of the pairs or steps, whichever are fewer.
-fn default_batch(counts: Counts, pairs: usize) -> u64 {
+pub fn default_batch(counts: Counts, pairs: usize) -> u64 {
     (counts.episodes / 64).max((counts.steps.min(pairs as u64) as f64 / counts.mean_length()) as u64 / 8)
 }
 
@@ -46,9 +46,7 @@ pub struct Learner<'a> {
 impl Learner<'_> {
     /// After an error or interruption, the learner holds what the finished chunks taught it.
     pub fn learn(&mut self, job: &ControlJob, schedule: &Schedule, runner: &mut Runner<ControlJob>) -> Result<()> {
-        let (rule, actions) = self.rule(0);
-        let (greedy, values) = actions.iter().enumerate().map(|(state, &action)| rule.freeze(state, action).0).unzip();
-        let (mut frozen, mut stale) = (FrozenPolicy { greedy, values, epsilon: 0.0 }, StaleStates::new(job.n_states));
+        let (mut frozen, mut stale) = (self.frozen(), StaleStates::new(job.n_states));
         let last = runner.counts.episodes + schedule.episodes;
         while runner.counts.episodes < last {
             let played = runner.counts.episodes;
@@ -67,6 +65,13 @@ impl Learner<'_> {
             outcome?;
         }
         Ok(())
+    }
+
+    /// The policy that the next batch plays, with ε = 0.
+    pub fn frozen(&mut self) -> FrozenPolicy {
+        let (rule, actions) = self.rule(0);
+        let (greedy, values) = actions.iter().enumerate().map(|(state, &action)| rule.freeze(state, action).0).unzip();
+        FrozenPolicy { greedy, values, epsilon: 0.0 }
     }
 
     /// Updates Q from one chunk. Gives the steps used, where the learner walks through them itself.

@@ -9,4 +9,4 @@ mod walk;
 pub use greedy::Ties;
 pub use history::{HISTORY_POINTS, HistoryPoint};
 pub use job::{ControlJob, Method};
-pub use learner::{Learner, Schedule};
+pub use learner::{Learner, Schedule, default_batch};

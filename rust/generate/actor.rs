@@ -36,13 +36,18 @@ impl Greedy<'_> {
 pub(super) struct Actor<'a> {
     pub policy: AliasView<'a, u32>,
     /// The greedy pairs, and ε as a fraction of 2³².
-    greedy: Option<(&'a [u32], u64)>,
+    pub greedy: Option<(&'a [u32], u64)>,
 }
 
 impl<'a> Actor<'a> {
     pub fn new(policy: &'a Policy, greedy: Option<Greedy<'a>>) -> Self {
         let greedy = greedy.map(|greedy| (greedy.pairs, (greedy.epsilon * 2f64.powi(32)).ceil() as u64));
         Self { policy: policy.alias.view(), greedy }
+    }
+
+    /// Without `greedy`, a policy's certain actions are the greedy ones, so that they take one look-up.
+    pub fn alone(policy: &'a Policy, greedy: Option<Greedy<'a>>) -> Self {
+        Self::new(policy, greedy.or(Some(Greedy { pairs: &policy.certain, epsilon: 0.0 })))
     }
 
     #[inline(always)]

@@ -1,191 +1,178 @@
-//! A policy playing a simulator, which only the host can step.
+//! Chooses the actions for a simulator, checks what it says, and keeps the record.
+
+use std::ops::Range;
 
 use super::actor::Actor;
-use super::{Block, Lanes, Limits, Request, Sink, Source, Step};
+use super::{Answer, Block, Lanes, Request, SimulatorSource, Sink, Step, Stepper};
 use crate::error::{Error, Kind, Place, Result};
+use crate::luck::Luck;
 use crate::memory;
-use crate::model::{Next, Policy, Start};
-use crate::random::Draws;
-use crate::run::{ChunkSizes, Interrupts, Purpose};
+use crate::model::{Next, Policy};
+use crate::run::Interrupts;
 
 /// Finished episodes go to the sink once they have this many steps.
 const BLOCK: usize = 2048;
 /// A plain simulator may be slow, so the agent looks for interrupts once in this many steps.
 const PLAIN_INTERVAL: usize = 8;
 
-pub trait Simulator: Sync {
-    /// Plays for `agent` until it has no more episodes to [`begin`](Agent::begin). The simulator's own
-    /// randomness comes from `draws`.
-    fn serve(&self, agent: &mut Agent, draws: Draws) -> Result<()>;
-
-    fn is_compiled(&self) -> bool;
+/// Places in the record.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Position {
+    /// Of the next step.
+    pub now: usize,
+    /// Of the current episode's first step.
+    pub began: usize,
+    /// Steps before this one have room, and cannot reach a limit.
+    pub next_check: usize,
 }
 
-pub struct SimulatorSource<'a> {
-    pub simulator: &'a dyn Simulator,
-    pub policy: &'a Policy,
-    /// `None` leaves it to the simulator.
-    pub start: Option<&'a Start>,
-    pub limits: Limits,
-    /// Whether the result is still valid if the simulator cuts an episode of its own accord.
-    pub accepts_truncation: bool,
-}
-
-impl Source for SimulatorSource<'_> {
-    fn play(
-        &self,
-        request: Request,
-        lanes: &mut Lanes,
-        sink: &mut dyn Sink,
-        interrupts: &mut Interrupts,
-    ) -> Result<u64> {
-        let Request { chunk, greedy, .. } = request;
-        lanes.open[0].clear();
-        let mut agent = Agent {
-            source: self,
-            actor: Actor::new(self.policy, greedy),
-            draws: Draws::new(chunk.stream(Purpose::Play)),
-            recorded: &mut lanes.open[0],
-            sink,
-            interrupts,
-            remaining: chunk.episodes,
-            steps: 0,
-            began_at: 0,
-            pair: 0,
-            next_check: 0,
-            defined: &self.policy.defined,
-            certain: &self.policy.certain,
-            n_actions: self.policy.n_actions as u32,
-            any_cut: false,
-        };
-        self.simulator.serve(&mut agent, Draws::new(chunk.stream(Purpose::Simulator)))?;
-        agent.began_at = agent.recorded.len();
-        agent.flush()?;
-        Ok(agent.steps)
-    }
-
-    fn chunk_sizes(&self) -> ChunkSizes {
-        match self.simulator.is_compiled() {
-            true => ChunkSizes { pilot: 4, min_steps: 1 << 13, max_steps: 1 << 19, target_chunks: 48 },
-            false => ChunkSizes { pilot: 1, min_steps: 1, max_steps: 1 << 12, target_chunks: 48 },
-        }
-    }
-}
-
-/// How the simulator is to begin an episode.
-pub enum Beginning {
-    Reset,
-    ResetTo(u32),
-}
-
-/// Chooses the actions for a simulator, checks what it says, and keeps the record.
 pub struct Agent<'a, 'interrupts, 'host> {
-    source: &'a SimulatorSource<'a>,
+    pub source: &'a SimulatorSource<'a>,
+    pub luck: Luck,
+    /// Their numbers in the run.
+    pub episodes: Range<u64>,
+    pub position: Position,
+    pub recorded: &'a mut Vec<Step>,
+    /// The states that a simulator may give.
+    pub n_indices: u64,
     actor: Actor<'a>,
-    draws: Draws,
-    recorded: &'a mut Vec<Step>,
     sink: &'a mut dyn Sink,
     interrupts: &'a mut Interrupts<'interrupts, 'host>,
-    remaining: u64,
-    steps: u64,
-    /// Where in `recorded` the current episode starts.
-    began_at: usize,
-    /// The pair being played; or, before that, the state or pair to start from.
-    pair: u32,
-    /// The length of `recorded` from which a step is examined.
-    next_check: usize,
-    defined: &'a [bool],
-    certain: &'a [u32],
-    n_actions: u32,
+    flushed: u64,
+    next_poll: u64,
     any_cut: bool,
 }
 
-impl Agent<'_, '_, '_> {
-    /// Asks for another episode, if any remain.
-    #[inline(always)]
-    pub fn begin(&mut self) -> Option<Beginning> {
-        if self.remaining == 0 {
-            return None;
+impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
+    pub fn new(
+        source: &'a SimulatorSource<'a>,
+        Request { chunk, greedy, .. }: Request<'a>,
+        lanes: &'a mut Lanes,
+        sink: &'a mut dyn Sink,
+        interrupts: &'a mut Interrupts<'interrupts, 'host>,
+    ) -> Self {
+        Self {
+            source,
+            luck: chunk.luck(source.salt),
+            episodes: chunk.number..chunk.number + chunk.episodes,
+            position: Position::default(),
+            recorded: &mut lanes.open[0],
+            n_indices: if source.is_open { Next::UNKNOWN.into() } else { source.policy.n_states() as u64 },
+            actor: Actor::alone(source.policy, greedy),
+            sink,
+            interrupts,
+            flushed: 0,
+            next_poll: 0,
+            any_cut: false,
         }
-        (self.remaining, self.began_at) = (self.remaining - 1, self.recorded.len());
-        Some(self.source.start.map_or(Beginning::Reset, |start| self.draw_start(start)))
     }
 
-    #[inline(never)]
-    fn draw_start(&mut self, start: &Start) -> Beginning {
-        self.pair = start.alias.view().draw(0, self.draws.word());
-        Beginning::ResetTo(self.wanted_state(start))
-    }
-
-    /// The action for the first state of an episode.
+    /// Plays all the episodes. A compiled simulator has a loop like this one, in `environments/compiled/loop.py`.
     #[inline(always)]
-    pub fn first_action(&mut self, state: i64) -> Result<u32> {
-        let Some(start) = self.source.start else { return self.act(state) };
-        let wanted = self.wanted_state(start);
-        if state != i64::from(wanted) {
-            return Err(missed_start(wanted, state));
+    pub fn play(&mut self, stepper: &mut impl Stepper) -> Result<()> {
+        let n_actions = self.source.policy.n_actions as u32;
+        for episode in self.episodes.clone() {
+            let mut luck = self.luck.of_episode(episode);
+            self.position.began = self.position.now;
+            let start = self.draw_start(luck);
+            let mut index = stepper.reset(start.map(|start| start.0), luck)?;
+            let mut given = self.first_action(start, index)?;
+            loop {
+                luck = luck.next_step();
+                let action = match given.take() {
+                    Some(action) => action,
+                    None => match stepper.rule(luck.of_policy())? {
+                        Some(action) => action,
+                        None => self.choose(index, luck.of_policy().word(), stepper.newcomers())?,
+                    },
+                };
+                let (pair, answer) = (index as u32 * n_actions + action, stepper.step(action, luck)?);
+                index = answer.index;
+                if self.record(pair, answer)? {
+                    break;
+                }
+            }
         }
-        if start.by_pair { Ok(self.pair % self.n_actions) } else { self.act(state) }
+        Ok(())
     }
 
-    /// Records a step, and gives the next action unless the episode is over.
-    /// The state is ignored on termination: a hand that has gone bust, say, has no place in the table.
+    /// The state to begin in, with any action to begin with, unless that is left to the simulator.
     #[inline(always)]
-    pub fn record(&mut self, state: i64, reward: f64, terminated: bool, truncated: bool) -> Result<Option<u32>> {
-        let cut = !self.is_routine(reward, truncated) && self.examine(state, reward, terminated, truncated)?;
-        self.write(state, reward, terminated, cut);
-        if terminated || cut { Ok(None) } else { self.act(state).map(Some) }
+    pub fn draw_start(&self, luck: Luck) -> Option<(u32, Option<u32>)> {
+        let (start, n_actions) = (self.source.start?, self.source.policy.n_actions as u32);
+        let cell = start.alias.view().draw(0, luck.of_policy().word());
+        Some(if start.by_pair { (cell / n_actions, Some(cell % n_actions)) } else { (cell, None) })
     }
 
-    /// [`Self::record`] for a step that needs no check and no draw, and so no call. Otherwise does nothing.
+    /// Checks the `index` that an episode has begun in, and gives any action that its `start` sets.
     #[inline(always)]
-    pub fn record_at_once(
-        &mut self,
-        state: i64,
-        reward: f64,
-        terminated: bool,
-        truncated: bool,
-    ) -> Option<Option<u32>> {
-        let action = if terminated { None } else { Some(self.certain_action(state)?) };
-        (self.is_routine(reward, truncated) && self.recorded.len() < self.recorded.capacity()).then(|| {
-            self.write(state, reward, terminated, false);
-            action.map(|action| self.play(state, action))
-        })
+    pub fn first_action(&self, start: Option<(u32, Option<u32>)>, index: i64) -> Result<Option<u32>> {
+        match start {
+            Some((wanted, _)) if index != i64::from(wanted) => Err(self.missed_start(wanted, index)),
+            _ if index as u64 >= self.n_indices => Err(Place::NOWHERE.invalid(self.outside(index))),
+            _ => Ok(start.and_then(|start| start.1)),
+        }
     }
 
-    /// Likewise for [`Self::first_action`].
+    /// The policy's action in a state.
     #[inline(always)]
-    pub fn first_action_at_once(&mut self, state: i64) -> Option<u32> {
-        self.certain_action(state).filter(|_| self.source.start.is_none()).map(|action| self.play(state, action))
+    pub fn choose(&self, index: i64, word: u64, newcomers: Option<&Policy>) -> Result<u32> {
+        let (policy, state) = (self.source.policy, index as u32);
+        let place = state.wrapping_sub(policy.n_states() as u32);
+        let (state, pair) = match (policy.defined.get(state as usize), newcomers) {
+            (Some(true), _) => (state, self.actor.choose_alone(state, word)),
+            (None, Some(newcomers)) if newcomers.defined[place as usize] => {
+                (place, newcomers.alias.view().draw(place, word))
+            }
+            _ => return Err(Policy::undefined_in(state as usize)),
+        };
+        Ok(pair - state * policy.n_actions as u32)
     }
 
-    #[inline(always)]
-    fn is_routine(&self, reward: f64, truncated: bool) -> bool {
-        !truncated && reward.is_finite() && self.recorded.len() < self.next_check
+    /// The pair that each known state plays unless it explores, and how often it does, as a fraction of 2³².
+    pub fn greedy(&self) -> (&[u32], u64) {
+        self.actor.greedy.unwrap_or_default()
     }
 
+    /// Records a step, and says whether the episode is over.
     #[inline(always)]
-    fn write(&mut self, state: i64, reward: f64, terminated: bool, cut: bool) {
-        let next = Next::new(if terminated { Next::UNKNOWN } else { state as u32 }, terminated, cut);
-        self.recorded.push(Step { row: self.pair, next, reward });
+    pub fn record(&mut self, pair: u32, answer: Answer) -> Result<bool> {
+        let Answer { index, reward, terminated, truncated } = answer;
+        let is_routine = self.position.now < self.position.next_check
+            && !truncated
+            && reward.is_finite()
+            && (terminated || (index as u64) < self.n_indices);
+        let cut = !is_routine && self.examine(pair, answer)?;
+        let next = Next::new(if terminated { Next::UNKNOWN } else { index as u32 }, terminated, cut);
+        self.recorded[self.position.now] = Step { row: pair, next, reward };
+        self.position.now += 1;
+        Ok(terminated || cut)
+    }
+
+    /// Hands over the last episodes, and counts all the steps.
+    pub fn finish(mut self) -> Result<u64> {
+        self.position.began = self.position.now;
+        self.flush()?;
+        Ok(self.flushed)
     }
 
     /// All that is seldom needed: the checks on a step, the limits, interrupts and the sink. Says whether to cut.
-    #[cold]
     #[inline(never)]
-    fn examine(&mut self, state: i64, reward: f64, terminated: bool, truncated: bool) -> Result<bool> {
-        let SimulatorSource { limits, accepts_truncation, simulator, .. } = self.source;
-        let length = self.recorded.len() + 1 - self.began_at;
+    fn examine(&mut self, pair: u32, Answer { index, reward, terminated, truncated }: Answer) -> Result<bool> {
+        let SimulatorSource { limits, accepts_truncation, simulator, policy, .. } = self.source;
+        let place = || Place::pair(pair as usize, policy.n_actions);
+        let length = self.position.now + 1 - self.position.began;
         let at_limit = limits.cut_at == Some(length as u32);
         if !reward.is_finite() {
-            return Err(self.fault(Kind::Invalid, format!("step gave the reward {reward}, but it must be finite")));
+            return Err(place().invalid(format!("step gave the reward {reward}, but it must be finite")));
         }
         if !terminated {
-            if state as u64 >= self.defined.len() as u64 {
-                return Err(self.unknown(state));
+            if index as u64 >= self.n_indices {
+                return Err(place().invalid(self.outside(index)));
             }
             if truncated && !at_limit && !accepts_truncation {
-                return Err(self.fault(
+                return Err(place().fault(
                     Kind::Truncated,
                     format!(
                         "the simulator cut an episode short after {length} steps, and a value table needs whole ones. \
@@ -195,88 +182,47 @@ impl Agent<'_, '_, '_> {
                 ));
             }
             if length >= limits.max_steps && !truncated && !at_limit {
-                return Err(limits.exceeded(state as u32));
+                return Err(limits.exceeded(index as u32));
             }
         }
-        self.interrupts.check()?;
-        if self.began_at >= BLOCK {
+        let interval = if simulator.is_compiled() { BLOCK } else { PLAIN_INTERVAL };
+        if self.flushed + self.position.now as u64 >= self.next_poll {
+            self.next_poll = self.flushed + (self.position.now + interval) as u64;
+            self.interrupts.check()?;
+        }
+        if self.position.began >= BLOCK {
             self.flush()?;
         }
         // Neither this episode nor a later one can reach a limit before the next check.
-        let interval = if simulator.is_compiled() { BLOCK } else { PLAIN_INTERVAL };
         let ends_here = terminated || truncated || at_limit;
-        self.next_check = self.recorded.len() + interval.min(limits.first() - if ends_here { 0 } else { length });
+        let routine = interval.min(limits.first() - if ends_here { 0 } else { length });
+        self.position.next_check = self.position.now + routine;
         self.any_cut |= ends_here && !terminated;
-        memory::reserve(self.recorded, interval + 1)?;
+        memory::scratch(self.recorded, self.position.next_check + 1)?;
         Ok(ends_here)
     }
 
-    #[inline(always)]
-    fn act(&mut self, state: i64) -> Result<u32> {
-        if let Some(action) = self.certain_action(state) {
-            return Ok(self.play(state, action));
-        }
-        if self.defined.get(state as usize) != Some(&true) {
-            return Err(self.unknown(state));
-        }
-        self.pair = self.actor.choose(state as u32, self.draws.word());
-        Ok(self.pair - state as u32 * self.n_actions)
-    }
-
-    #[inline(always)]
-    fn certain_action(&self, state: i64) -> Option<u32> {
-        self.certain.get(state as usize).copied().filter(|&action| action != u32::MAX)
-    }
-
-    #[inline(always)]
-    fn play(&mut self, state: i64, action: u32) -> u32 {
-        self.pair = state as u32 * self.n_actions + action;
-        action
+    #[cold]
+    fn outside(&self, index: i64) -> String {
+        let hint = ". If this episode began in a state where episodes end, list that in terminal=";
+        let (last, hint) = (self.n_indices - 1, self.source.start.map_or("", |_| hint));
+        format!("the simulator gave the state index {index}, outside 0 to {last}{hint}")
     }
 
     #[cold]
-    #[inline(never)]
-    fn unknown(&self, state: i64) -> Error {
-        match self.defined.get(state as usize) {
-            Some(_) => Policy::undefined_in(state as usize),
-            None => {
-                let hint = ". If this episode began in a state where episodes end, list that in terminal=";
-                let (last, hint) = (self.defined.len() - 1, self.source.start.map_or("", |_| hint));
-                let message = format!("the simulator gave the state index {state}, outside 0 to {last}{hint}");
-                if self.recorded.len() > self.began_at {
-                    self.fault(Kind::Invalid, message)
-                } else {
-                    Place::NOWHERE.invalid(message)
-                }
-            }
-        }
-    }
-
-    fn wanted_state(&self, start: &Start) -> u32 {
-        if start.by_pair { self.pair / self.n_actions } else { self.pair }
-    }
-
-    #[cold]
-    fn fault(&self, kind: Kind, message: String) -> Error {
-        Place::pair(self.pair as usize, self.source.policy.n_actions).fault(kind, message)
+    fn missed_start(&self, wanted: u32, index: i64) -> Error {
+        let other = if self.source.is_open { "another".into() } else { format!("the one with index {index}") };
+        Place::state(wanted as usize).invalid(format!("reset_to was asked for this state, but gave {other}"))
     }
 
     /// Hands the sink the episodes before the current one.
     fn flush(&mut self) -> Result<()> {
-        let (whole, may_be_cut) = (std::mem::take(&mut self.began_at), std::mem::take(&mut self.any_cut));
-        self.sink.take(
-            Block { steps: &mut self.recorded[..whole], has_actions: true, may_be_cut, first_row: 0 },
-            self.interrupts,
-        )?;
-        self.recorded.drain(..whole);
-        self.steps += whole as u64;
+        let (Position { now, began, .. }, may_be_cut) = (self.position, std::mem::take(&mut self.any_cut));
+        let steps = &mut self.recorded[..began];
+        self.sink.take(Block { steps, has_actions: true, may_be_cut, first_row: 0 }, self.interrupts)?;
+        self.recorded.copy_within(began..now, 0);
+        (self.position.now, self.position.began) = (now - began, 0);
+        self.flushed += began as u64;
         Ok(())
     }
-}
-
-#[cold]
-#[inline(never)]
-fn missed_start(wanted: u32, state: i64) -> Error {
-    Place::state(wanted as usize)
-        .invalid(format!("reset_to was asked for this state, but gave the one with index {state}"))
 }

@@ -49,8 +49,10 @@ impl Job for RolloutJob<'_> {
 
         // Short episodes finish first. Shuffling makes any slice of the log a fair sample.
         let mut episodes: Vec<&[Step]> = split_episodes(recorded);
-        let mut draws = Draws::new(chunk.stream(Purpose::Shuffle));
-        (1..episodes.len()).for_each(|last| episodes.swap(last, draws.below(last + 1)));
+        if !self.source.is_in_order() {
+            let mut draws = Draws::new(chunk.stream(Purpose::Shuffle));
+            (1..episodes.len()).for_each(|last| episodes.swap(last, draws.below(last + 1)));
+        }
 
         let mut columns = LogColumns::default();
         columns.reserve(episodes.len(), recorded.len())?;

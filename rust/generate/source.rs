@@ -35,6 +35,11 @@ pub trait Source: Sync {
         true
     }
 
+    /// Whether episodes come in the order of their numbers, and not as they finish.
+    fn is_in_order(&self) -> bool {
+        false
+    }
+
     fn as_log(&self) -> Option<&Log<'_>> {
         None
     }

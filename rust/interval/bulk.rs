@@ -254,8 +254,8 @@ mod tests {
     #[test]
     fn a_division_is_the_same_with_any_instructions_and_threads() {
         let mut draws = Draws::new(Stream::new(0, 0));
-        let weights: Vec<f64> = (0..200_003).map(|_| draws.normal().exp()).collect();
-        let values: Vec<f64> = weights.iter().map(|_| draws.normal().round()).collect();
+        let weights: Vec<f64> = (0..200_003).map(|_| crate::luck::normal(draws.word()).exp()).collect();
+        let values: Vec<f64> = weights.iter().map(|_| crate::luck::normal(draws.word()).round()).collect();
         let division = Division {
             episodes: weights.len(),
             terms: &[

@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn bounds_are_the_same_with_any_instructions() {
         let mut draws = Draws::new(Stream::new(0, 0));
-        let x: Vec<f64> = (0..1000).map(|_| draws.normal().exp()).collect();
+        let x: Vec<f64> = (0..1000).map(|_| crate::luck::normal(draws.word()).exp()).collect();
         same_at_every_level(|| {
             [LowerBound::Likelihood { chi_squared: 3.84 }, LowerBound::Betting { error: 0.025 }]
                 .map(|bound| bound.lower(Numbers { all: &x, counts: &[] }, 1.0, 0.0))

@@ -34,7 +34,23 @@ pub struct Alias<T> {
     pub(super) slots: Slots<T>,
 }
 
+impl<T> Default for Alias<T> {
+    fn default() -> Self {
+        Self { rows: Vec::new(), slots: Slots { slots: Vec::new(), shares: Vec::new() } }
+    }
+}
+
 impl<T: Copy> Alias<T> {
+    pub fn reserve(&mut self, rows: usize, slots: usize) -> Result<()> {
+        memory::reserve(&mut self.rows, rows)?;
+        memory::reserve(&mut self.slots.slots, slots)
+    }
+
+    /// Of the spans and of the slots, for compiled simulators to draw from.
+    pub fn addresses(&self) -> [usize; 2] {
+        [self.rows.as_ptr().expose_provenance(), self.slots.slots.as_ptr().expose_provenance()]
+    }
+
     pub fn with_room(rows: usize, slots: usize) -> Result<Self> {
         Ok(Self { rows: memory::room(rows)?, slots: Slots::with_room(slots)? })
     }
@@ -55,7 +71,7 @@ impl<T: Copy> Alias<T> {
 
     #[inline(always)]
     pub fn view(&self) -> AliasView<'_, T> {
-        assert!(!self.slots.slots.is_empty());
+        assert!(self.rows.is_empty() || !self.slots.slots.is_empty());
         AliasView { rows: &self.rows, slots: &self.slots.slots }
     }
 }

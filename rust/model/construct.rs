@@ -71,6 +71,7 @@ impl Model {
             one_signed,
             digest,
             outcomes,
+            running_totals: Default::default(),
         };
         model.acyclic = graph::is_acyclic(&model);
         model.always_ends = model.acyclic || ending::plainly_always_ends(&model);

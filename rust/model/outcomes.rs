@@ -1,5 +1,7 @@
 //! A known model: the list of outcomes of each pair.
 
+use std::sync::OnceLock;
+
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
@@ -95,11 +97,31 @@ pub struct Model {
     /// Equal for equal models.
     pub digest: u64,
     pub(super) outcomes: Vec<Outcome>,
+    /// Of the probabilities in each row of `outcomes`.
+    pub(super) running_totals: OnceLock<Vec<f64>>,
 }
 
 impl Model {
     pub fn outcomes(&self, pair: usize) -> &[Outcome] {
         &self.outcomes[self.alias.rows[pair].range()]
+    }
+
+    /// The outcome at this `fraction` of a pair's distribution. Unlike with an alias table, pairs that are alike
+    /// then give outcomes that are alike.
+    pub fn quantile(&self, pair: usize, fraction: f64) -> Transition {
+        let totals = self.running_totals.get_or_init(|| {
+            let mut totals = vec![0.0; self.outcomes.len()];
+            for row in self.alias.rows.iter().map(|span| span.range()) {
+                let mut total = 0.0;
+                for place in row {
+                    total += self.outcomes[place].probability;
+                    totals[place] = total;
+                }
+            }
+            totals
+        });
+        let row = self.alias.rows[pair].range();
+        self.outcomes[row.start + totals[row.start..row.end - 1].partition_point(|&total| total <= fraction)].transition
     }
 
     pub fn pairs(&self, state: usize) -> std::ops::Range<usize> {

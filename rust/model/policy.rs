@@ -11,34 +11,51 @@ pub struct Policy {
     pub n_actions: usize,
     pub probabilities: Vec<f64>,
     pub defined: Vec<bool>,
-    /// For each state, its only action; or `u32::MAX` if there are several or none.
+    /// For each state, the pair of its only action; or `u32::MAX` if there are several or none.
     pub certain: Vec<u32>,
     /// Draws the pair to play in a state.
     pub alias: Alias<u32>,
-    /// Equal for equal tables.
-    pub digest: u64,
 }
 
 impl Policy {
     pub fn new(table: &[f64], n_actions: usize) -> Result<Self> {
-        let mut probabilities = Vec::new();
-        memory::append(&mut probabilities, table)?;
-        let mut defined = memory::room(table.len() / n_actions)?;
-        let mut certain = memory::room(defined.capacity())?;
-        let slots = probabilities.iter().filter(|&&probability| probability > 0.0).count() + defined.capacity();
-        let mut alias = Alias::with_room(defined.capacity(), slots)?;
-        for (row, first) in probabilities.chunks_mut(n_actions).zip((0u32..).step_by(n_actions)) {
+        let mut policy = Self::empty(n_actions);
+        policy.extend(table)?;
+        Ok(policy)
+    }
+
+    pub fn empty(n_actions: usize) -> Self {
+        Self { n_actions, probabilities: Vec::new(), defined: Vec::new(), certain: Vec::new(), alias: Alias::default() }
+    }
+
+    /// Adds the rows of more states.
+    pub fn extend(&mut self, table: &[f64]) -> Result<()> {
+        let (before, rows) = (self.probabilities.len(), table.len() / self.n_actions);
+        memory::append(&mut self.probabilities, table)?;
+        memory::reserve(&mut self.defined, rows)?;
+        memory::reserve(&mut self.certain, rows)?;
+        self.alias.reserve(rows, table.iter().filter(|&&probability| probability > 0.0).count() + rows)?;
+        let firsts = (before as u32..).step_by(self.n_actions);
+        for (row, first) in self.probabilities[before..].chunks_mut(self.n_actions).zip(firsts) {
             let total = checked_total(row.iter().copied()).ok();
-            defined.push(total.is_some());
+            self.defined.push(total.is_some());
             row.iter_mut().for_each(|probability| *probability = total.map_or(0.0, |total| *probability / total));
-            certain
-                .push(row.iter().position(|&probability| probability == 1.0).map_or(u32::MAX, |action| action as u32));
+            let certain = row.iter().position(|&probability| probability == 1.0);
+            self.certain.push(certain.map_or(u32::MAX, |action| first + action as u32));
             // The generator draws an action even in a last state, and drops it: so no row is empty.
             let played = (first..).zip(row.iter().copied()).filter(|&(_, probability)| probability > 0.0);
-            alias.push(played.chain(total.is_none().then_some((first, 1.0))));
+            self.alias.push(played.chain(total.is_none().then_some((first, 1.0))));
         }
-        let digest = xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&probabilities));
-        Ok(Self { n_actions, probabilities, defined, certain, alias, digest })
+        Ok(())
+    }
+
+    pub fn n_states(&self) -> usize {
+        self.defined.len()
+    }
+
+    /// Equal for equal tables.
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&self.probabilities))
     }
 
     pub fn plays(&self, pair: usize) -> bool {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::luck::Luck;
 use crate::random::Stream;
 
 /// The work done so far.
@@ -47,7 +48,8 @@ impl ChunkSizes {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Plan {
     pub seed: u64,
-    pub first_chunk: u64,
+    /// The work done before this plan.
+    pub before: Counts,
     pub first_episode: u64,
     pub episodes: u64,
     pub size: u64,
@@ -57,7 +59,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(
         seed: u64,
-        first_chunk: u64,
+        before: Counts,
         episodes: std::ops::Range<u64>,
         mean_length: f64,
         sizes: impl Fn(f64) -> ChunkSizes,
@@ -67,7 +69,7 @@ impl Plan {
         let fitting = |steps: u64| (steps as f64 / mean_length).ceil() as u64;
         let size = (episodes / sizes.target_chunks).max(fitting(sizes.min_steps)).min(fitting(sizes.max_steps));
         let chunks = ((episodes / size.max(sizes.pilot)) & !1).max(1); // an odd one out would run alone
-        Self { seed, first_chunk, first_episode, episodes, size: episodes.div_ceil(chunks).max(1), mean_length }
+        Self { seed, before, first_episode, episodes, size: episodes.div_ceil(chunks).max(1), mean_length }
     }
 
     pub fn chunks(&self) -> u64 {
@@ -78,7 +80,8 @@ impl Plan {
         let before = number * self.size;
         Chunk {
             seed: self.seed,
-            index: self.first_chunk + number,
+            index: self.before.chunks + number,
+            number: self.before.episodes + before,
             first_episode: self.first_episode + before,
             episodes: self.size.min(self.episodes - before),
             planned_steps: self.episodes as f64 * self.mean_length,
@@ -90,6 +93,8 @@ impl Plan {
 pub struct Chunk {
     seed: u64,
     index: u64,
+    /// Of its first episode, counted from the start of the run.
+    pub number: u64,
     /// Counted from the start of the call: in a log, the episode to read from.
     pub first_episode: u64,
     pub episodes: u64,
@@ -99,14 +104,17 @@ pub struct Chunk {
 
 /// What a chunk draws random numbers for. Each use has a stream of its own.
 pub enum Purpose {
-    Play,
-    Simulator,
-    Shuffle,
+    Play = 0,
+    Shuffle = 2,
 }
 
 impl Chunk {
     pub fn stream(&self, purpose: Purpose) -> Stream {
         Stream::new(self.seed, self.index << 2 | purpose as u64)
+    }
+
+    pub fn luck(&self, salt: u64) -> Luck {
+        Luck::of_run(self.seed, salt)
     }
 
     pub fn counts(&self, steps: u64) -> Counts {

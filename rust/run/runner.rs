@@ -65,8 +65,7 @@ impl<'a, J: Job> Runner<'a, J> {
         let pilot = if self.mean_length.is_none() { episodes.min(self.job.chunk_sizes(0.0).pilot) } else { 0 };
         for episodes in [0..pilot, pilot..episodes].into_iter().filter(|episodes| !episodes.is_empty()) {
             let mean_length = self.mean_length.unwrap_or(1.0);
-            let plan =
-                Plan::new(self.seed, self.counts.chunks, episodes, mean_length, |steps| self.job.chunk_sizes(steps));
+            let plan = Plan::new(self.seed, *self.counts, episodes, mean_length, |steps| self.job.chunk_sizes(steps));
             let mut done = Counts::default();
             let mut receive = |(counts, part): (Counts, J::Part)| {
                 merge(part)?;

@@ -3,19 +3,16 @@
 import numpy as np
 
 from mcrs import _native, exact
-from mcrs.control.state import ControlSpec, LearnerState
+from mcrs.control.practice import Practice
+from mcrs.control.state import LearnerState
 from mcrs.core.errors import NonTerminatingError
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.types import Flags, Floats, Ints
-from mcrs.engine.run import ALONE, Run
 from mcrs.environments.environment import Environment
 from mcrs.environments.mdp import MDP
-from mcrs.environments.rollout import record_all
-from mcrs.logs.log import Log
 from mcrs.models.tallies import Tallies
 from mcrs.policy import Policy
 
-SURVEY_EPISODES = 1000  # at most, to see where a simulator's actions lead
 ENOUGH_TO_END = 100  # episodes
 
 
@@ -60,7 +57,8 @@ def _gains_without_end(env: MDP) -> bool:
     return False
 
 
-def ending_in_simulator(env: Environment, spec: ControlSpec, state: LearnerState, actions: Ints) -> Ints:
+def ending_in_simulator(env: Environment, practice: Practice, actions: Ints) -> Ints:
+    state = practice.state
     episodes, cut = state.stretches.episodes, state.stretches.cut
     if cut.sum() == episodes.sum() >= ENOUGH_TO_END:
         raise NonTerminatingError(
@@ -70,7 +68,7 @@ def ending_in_simulator(env: Environment, spec: ControlSpec, state: LearnerState
     best = state.q[state.tried.any(axis=1)]
     if not cut.any() and np.count_nonzero(best == best.max(axis=1, keepdims=True)) == len(best):
         return actions  # it has always ended, and not by way of ties that were drawn afresh
-    log = _survey(env, spec, state, actions)
+    log, actions = practice.survey(), state.tried_actions()  # the survey may have found more states
     if _is_mostly_cut(env, state):
         terminated = np.zeros(log.n_steps, bool)
         terminated[log.offsets[1:] - 1] = ~log.truncated
@@ -88,13 +86,3 @@ def ending(model: _native.Model, state: LearnerState, actions: Ints) -> Ints:
     regret = np.where(np.isfinite(state.q), scores.max(axis=1, keepdims=True) - scores, np.inf)
     mended = model.ending_actions(np.where(endless[:, None], regret, np.where(chosen, 0.0, np.inf)).ravel())
     return np.where(mended < 0, actions, mended)
-
-
-def _survey(env: Environment, spec: ControlSpec, state: LearnerState, actions: Ints) -> Log:
-    """Some episodes near the learned policy, in place of the model that a simulator lacks."""
-    explorer, episodes = (
-        Policy(PolicyTable.choosing(env.space, actions)).soften(0.5).table,
-        min(SURVEY_EPISODES, state.counts.episodes),
-    )
-    play = env.sampler.play(explorer, spec.start, spec.max_steps)
-    return record_all(env.space, explorer, play, episodes, spec.seed ^ 1, _native.Counts(), Run(ALONE))

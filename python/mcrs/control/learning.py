@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 
 from mcrs import _native
+from mcrs.control.practice import Practice
 from mcrs.control.state import ControlSpec, LearnerState, Stretches
 from mcrs.core.arguments import number
 from mcrs.core.types import Array, Flags, Floats, Ints
 from mcrs.engine.moments import Moments
 from mcrs.engine.records import LearningSpec, Lookup
 from mcrs.engine.run import Run
-from mcrs.environments.sampler import Sampler
 from mcrs.logs.partitions import Partitions
 from mcrs.models.ratios import behavior_column
 
@@ -24,40 +24,41 @@ POOLED_RETURNS = 3  # how much the log's own variance counts in a pair's
 OPTIMISTIC_EPISODES, MIN_SHARE_USED = 1000, 0.03
 
 
-def learn_in_batches(sampler: Sampler, spec: ControlSpec, state: LearnerState, episodes: int, run: Run) -> None:
+def learn_in_batches(practice: Practice, episodes: int) -> None:
     """An untried action that looks better than the tried ones draws play to it. Off-policy, though, it stays untried
     unless it comes in the tail of an episode. So where tails are a small part of play, that optimism is dropped."""
+    spec, state = practice.spec, practice.state
     before_review = OPTIMISTIC_EPISODES - state.counts.episodes
     if spec.method == "off_policy" and 0 < before_review <= episodes:
-        _learn(sampler, spec, state, before_review, run)
+        _learn(practice, before_review)
         episodes -= before_review
         if Stretches.of(state.history).used.sum() < MIN_SHARE_USED * state.counts.steps:
             state.prefers_tried, state.greedy[:] = True, state.tried_actions()
-    _learn(sampler, spec, state, episodes, run)
+    _learn(practice, episodes)
 
 
-def _learn(sampler: Sampler, spec: ControlSpec, state: LearnerState, episodes: int, run: Run) -> None:
-    explorer = spec.behavior or sampler.uniform
-    behavior = Lookup("pair", explorer.probabilities.ravel()) if spec.method == "off_policy" else None
-    learning = _learning_spec(spec, state, spec.batch)._replace(
-        behavior=behavior,
-        step_by_step=behavior is not None and spec.batch == 1,
-        recency=spec.recency,
-        ties="drawn once tried" if state.has_policy else "drawn",
-        prefers_tried=state.prefers_tried,
-    )
-    epsilon = spec.epsilon
+def _learn(practice: Practice, episodes: int) -> None:
+    spec, state = practice.spec, practice.state
+    is_off_policy, epsilon = spec.method == "off_policy", spec.epsilon or 0.0
     if callable(schedule := epsilon):
-        ends = "(]" if behavior else "[]"
 
         def epsilon(episode: int) -> float:
-            return number(f"epsilon({episode})", schedule(episode), 0, 1, ends=ends)
+            return number(f"epsilon({episode})", schedule(episode), 0, 1, ends="(]" if is_off_policy else "[]")
 
-    task = partial(_native.learn, sampler.play(explorer, spec.start, spec.max_steps), learning)
-    with sampler.space.labelling:
-        run.drive(task, spec.seed, state.counts, episodes, state.arrays(), epsilon)
-    if spec.behavior is not None:
-        sampler.uniform.require_support(explorer, np.any(state.tried, axis=1))
+    def learning() -> LearningSpec:
+        return _learning_spec(spec, state, spec.batch)._replace(
+            step_by_step=is_off_policy and spec.batch == 1,
+            recency=spec.recency,
+            ties="drawn once tried" if state.has_policy else "drawn",
+            prefers_tried=state.prefers_tried,
+        )
+
+    for lesson in practice.lessons(episodes, epsilon, learning):
+        behavior = Lookup("pair", practice.explorer().ravel()) if is_off_policy else None
+        task = partial(_native.learn, lesson.source, learning()._replace(behavior=behavior, batch=lesson.batch))
+        with practice.labelling():
+            lesson.run.drive(task, spec.seed, state.counts, lesson.episodes, state.arrays(), lesson.epsilon)
+    practice.check_support()
 
 
 def _learning_spec(spec: ControlSpec, state: LearnerState, batch: int | None) -> LearningSpec:
@@ -90,19 +91,20 @@ def sweep_log(parts: Partitions, counts: Ints, spec: ControlSpec, state: Learner
     return False
 
 
-def iterate_policy(sampler: Sampler, spec: ControlSpec, state: LearnerState, episodes: int, run: Run) -> None:
+def iterate_policy(practice: Practice, episodes: int) -> None:
     """Evaluates a frozen policy afresh, and changes an action where the gain stands clear of its standard error."""
+    spec, state = practice.spec, practice.state
     assert spec.batch is not None
-    play = sampler.play(sampler.uniform, spec.start, spec.max_steps)
-    task = partial(_native.learn, play, _learning_spec(spec, state, spec.batch))
+    learning = partial(_learning_spec, spec, state, spec.batch)
     for before in range(0, episodes, spec.batch):
-        evaluation = state.afresh()
-        moments = Moments.empty(state.q.shape, "weighted" if spec.visits == "every" else "visit")
         # With nothing to go on, the uniform policy tells far more than an arbitrary deterministic one.
         epsilon, caution = (0.0, CLEAR_GAIN) if state.has_policy else (1.0, 0.0)
-        size = min(spec.batch, episodes - before)
-        with sampler.space.labelling:
-            run.drive(task, spec.seed, state.counts, size, evaluation.arrays(moments), epsilon)
+        lesson = next(practice.lessons(min(spec.batch, episodes - before), epsilon, learning))
+        evaluation = state.afresh()
+        moments = Moments.empty(state.q.shape, "weighted" if spec.visits == "every" else "visit")
+        task = partial(_native.learn, lesson.source, learning())
+        with practice.labelling():
+            lesson.run.drive(task, spec.seed, state.counts, lesson.episodes, evaluation.arrays(moments), epsilon)
         _adopt(state, evaluation, *_clear_gains(state, evaluation, moments, caution))
 
 

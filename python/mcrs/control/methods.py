@@ -9,18 +9,21 @@ from operator import attrgetter
 import numpy as np
 
 from mcrs.control.result import Control, learn, learn_from_log
-from mcrs.control.state import ControlSpec, Epsilon, LearnerState
+from mcrs.control.state import ControlSpec, Epsilon, LearnerState, Opening
 from mcrs.core import arguments
 from mcrs.core.arguments import choice, first_true, floats, number, starts_with, step_limit, whole
 from mcrs.core.docstrings import documented
 from mcrs.core.errors import NonTerminatingError
+from mcrs.core.guides import guide_of
 from mcrs.core.matching import playable
 from mcrs.core.origin import origin_of
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reading import read_table
 from mcrs.core.space import Space
+from mcrs.core.table import Table
 from mcrs.core.types import DEFAULT, Default, Executor, Flags, Floats, PolicyLike, Seed, StartLike, StepLimit
 from mcrs.engine.run import Resources, Run, draw_seed
+from mcrs.environments.discovery import Found
 from mcrs.environments.environment import Environment, as_environment
 from mcrs.environments.mdp import MDP
 from mcrs.environments.sampler import Sampler, start_by
@@ -33,6 +36,7 @@ from mcrs.logs.scans.scanned import Scanned
 from mcrs.results.values import Values
 
 MAX_RECENCY = 12
+OPEN_MAX_STEPS = 10_000
 type Initial = PolicyLike | None
 """A policy, or a number or table for Q."""
 
@@ -261,33 +265,57 @@ def _read_spec(
 ) -> ControlSpec:
     sampler, gamma = as_environment(env).sampler, number("gamma", gamma, 0, 1)
     explores = method in ("exploring_starts", "policy_iteration")
-    first = sampler.start(start, None, explores and start is None)
+    is_open, own_sampler = env.space.is_open, sampler
+    if is_open:
+        sampler.explores(start, None, explores and start is None)
+        sampler = Found.at_start(sampler, start)
+    first = sampler.start(start, None, explores and start is None and not is_open)
     if gamma == 1 and isinstance(env, MDP) and (state := first_true(env.sampler.doomed & (env.start > 0))) is not None:
         raise NonTerminatingError(
             f"{env.space.place(state)}: no policy is sure to end from this state, so with gamma=1 its actions have no "
             f"values. {sampler.ending_advice}"
         )
     if explores and first is not None and not first.by_pair:
-        pairs = np.zeros(env.space.shape)
+        pairs = np.zeros(sampler.space.shape)
         pairs[first.cells] = sampler.uniform.probabilities[first.cells] * first.probabilities[:, None]
-        first = start_by(pairs, env.space)
-    table = None if behavior is None else playable(behavior, env.space, "behavior")
+        first = start_by(pairs, sampler.space)
+    table = None if behavior is None or is_open else playable(behavior, env.space, "behavior")
     if table is not None and (reached := sampler.reached(table, first)) is not None:
         sampler.require_defined(table, first)
         sampler.uniform.require_support(table, reached)
     if not callable(epsilon):
         epsilon = number("epsilon", epsilon, 0, 1, ends="(]" if method == "off_policy" else "[]")
-    limit = _default_max_steps(sampler, gamma) if max_steps is DEFAULT else step_limit("max_steps", max_steps)
+    limit = _default_max_steps(own_sampler, gamma) if max_steps is DEFAULT else step_limit("max_steps", max_steps)
     batch, recency = None if batch is None else whole("batch", batch), number("recency", recency, 0, MAX_RECENCY)
-    return ControlSpec(method, gamma, _visits(visits), first, limit, draw_seed(rng), epsilon, table, batch, recency)
+    spec = ControlSpec(method, gamma, _visits(visits), first, limit, draw_seed(rng), epsilon, table, batch, recency)
+    if not is_open:
+        return spec
+    guide = None if behavior is None else guide_of(behavior, env.actions, "behavior")
+    return spec._replace(opening=Opening(sampler.space, behavior=guide))
 
 
 def _play(env: Environment, spec: ControlSpec, episodes: int, initial: Initial, resources: Resources) -> Control:
     with env.sampler.run(resources) as run:
-        q = _initial_q(initial, env.space, env.allowed)
-        policy = playable(initial, env.space, "initial") if q is None else None
-        state = LearnerState.blank(env.allowed, 0.0 if q is None else q, policy, spec.seed)
-        return learn(env, spec, state, whole("episodes", episodes), run, origin_of(initial))
+        if spec.opening is None:
+            space, q = env.space, _initial_q(initial, env.space, env.allowed)
+            policy = playable(initial, space, "initial") if q is None else None
+            state = LearnerState.blank(env.allowed, 0.0 if q is None else q, policy, spec.seed)
+        else:
+            space, spec = spec.opening.starts, spec._replace(opening=_opening(spec.opening, initial))
+            state = LearnerState.blank(np.empty((0, env.n_actions), bool), 0.0, None, spec.seed)
+            state.has_policy = not (initial is None or isinstance(initial, numbers.Real))
+        return learn(env, space, spec, state, whole("episodes", episodes), run, origin_of(initial))
+
+
+def _opening(opening: Opening, initial: Initial) -> Opening:
+    actions = opening.starts.actions
+    if initial is None or isinstance(initial, numbers.Real):
+        return opening._replace(q=0.0 if initial is None else number("initial", initial))
+    if not _is_q(initial):
+        return opening._replace(policy=guide_of(initial, actions, "initial"))
+    table = read_table("initial", initial, 2)
+    space = Space(table.labels[0] if table.labels else range(len(table.values)), actions)
+    return opening._replace(q=Table(np.nan_to_num(table.under("initial", space), posinf=0, neginf=0), (space.states,)))
 
 
 def _sweep(parts: Partitions, spec: ControlSpec, behavior: object, initial: Initial, run: Run) -> Control:
@@ -331,6 +359,8 @@ def _default_max_steps(sampler: Sampler, gamma: float) -> int:
     """The time limit; or else the steps that take the discount to 1%."""
     if sampler.time_limit is not None:
         return sampler.time_limit
+    if gamma == 1 and sampler.space.is_open:
+        return OPEN_MAX_STEPS
     if gamma == 1:
         return max(1000, min(2 * len(sampler.space.states), arguments.MAX_STEPS))
     return min(math.ceil(math.log(0.01) / math.log(gamma)), sampler.default_max_steps) if gamma > 0 else 1
@@ -340,11 +370,15 @@ def _initial_q(initial: Initial, space: Space, allowed: Flags) -> Floats | float
     """`initial` is Q if it is a number or an (S, A) table, and otherwise a policy."""
     if initial is None or isinstance(initial, numbers.Real):
         return 0.0 if initial is None else number("initial", initial)
-    is_array = isinstance(initial, (list, tuple, np.ndarray)) and not starts_with(initial, str)
-    is_frame = hasattr(initial, "columns") and not np.allclose(floats("initial", initial).sum(axis=1), 1)
-    if not (isinstance(initial, Values) or is_frame or (is_array and floats("initial", initial).ndim == 2)):
+    if not _is_q(initial):
         return None
     q = read_table("initial", initial, 2).under("initial", space)
     if np.isinf(q[allowed]).any():
         raise ValueError("initial must be finite for every allowed action; NaN counts as 0")
     return np.nan_to_num(q)
+
+
+def _is_q(initial: Initial) -> bool:
+    is_array = isinstance(initial, (list, tuple, np.ndarray)) and not starts_with(initial, str)
+    is_frame = hasattr(initial, "columns") and not np.allclose(floats("initial", initial).sum(axis=1), 1)
+    return isinstance(initial, Values) or is_frame or (is_array and floats("initial", initial).ndim == 2)

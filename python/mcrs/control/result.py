@@ -9,6 +9,7 @@ import numpy as np
 
 from mcrs.control.endings import ending, ending_in_model, ending_in_simulator
 from mcrs.control.learning import iterate_policy, learn_in_batches, sweep_log
+from mcrs.control.practice import OpenPractice, Practice
 from mcrs.control.state import ControlSpec, LearnerState
 from mcrs.core.arguments import frozen, number, shown, whole
 from mcrs.core.docstrings import documented
@@ -109,7 +110,8 @@ class Control(Result):
         """The soft policy last played (greedy with exploring starts); `None` for a log with only probabilities."""
         if isinstance(played := self.checkpoint.behavior, Policy | None):
             return played
-        greedy = PolicyTable.choosing(self.policy.table.space, self._state.greedy, self.policy.origin)
+        own = self.policy.table
+        greedy = PolicyTable.choosing(own.space, self._state.greedy, own.origin, own.fallback)
         return Policy(greedy).soften(played)
 
     @property
@@ -227,7 +229,8 @@ class Control(Result):
             )
         with env.sampler.run(Resources(threads, executor, progress)) as run:
             spec = spec._replace(epsilon=epsilon) if epsilon else spec
-            return learn(env, spec, self._state.copy(), whole("episodes", episodes), run, self.policy.origin)
+            state, episodes = self._state.copy(), whole("episodes", episodes)
+            return learn(env, self.policy.table.space, spec, state, episodes, run, self.policy.origin)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the learning curve.
@@ -249,7 +252,8 @@ class Control(Result):
                 "pass env=: this policy was learned from a log, or on a simulator whose functions a file cannot hold"
             )
         env = as_environment(self.checkpoint.env if env is None else env)
-        if self.settled is None and not np.array_equal(env.allowed, np.isfinite(self._state.q)):
+        is_alike = np.array_equal(env.space.allowed, np.isfinite(self._state.q))  # type: ignore[arg-type]
+        if self.settled is None and not (env.actions == self.policy.actions if env.space.is_open else is_alike):
             raise ValueError(f"env is {env}, whose states and allowed actions are not those that this run learned on")
         return env
 
@@ -273,22 +277,27 @@ class Control(Result):
         return notes
 
 
-def learn(env: Environment, spec: ControlSpec, state: LearnerState, episodes: int, run: Run, origin: Origin) -> Control:
+def learn(
+    env: Environment, known: Space, spec: ControlSpec, state: LearnerState, episodes: int, run: Run, origin: Origin
+) -> Control:
+    """The states that are `known` beforehand are those that the learner has rows for, or that it starts from."""
+    given = env.sampler, spec, state, run
+    practice = OpenPractice(*given, known) if env.space.is_open else Practice(*given)
+
     def result(is_whole: bool) -> Control:
         actions = state.tried_actions()
         if spec.gamma == 1 and isinstance(env, MDP):
             actions = ending_in_model(env, state, actions, is_whole)
         elif spec.gamma == 1 and is_whole:
-            actions = ending_in_simulator(env, spec, state, actions)
+            actions = ending_in_simulator(env, practice, actions)
         epsilon = spec.epsilon(state.counts.episodes) if callable(spec.epsilon) else spec.epsilon
-        behavior = Policy(spec.behavior) if spec.behavior else number("epsilon", epsilon or 0.0, 0, 1)
-        policy = Policy(PolicyTable.choosing(env.space, actions, origin))
-        return Control(policy, None, Checkpoint(spec, state, env, behavior))
+        policy, last = practice.finish(actions, origin)
+        behavior = Policy(last.behavior) if last.behavior else number("epsilon", epsilon or 0.0, 0, 1)
+        return Control(Policy(policy), None, Checkpoint(last, practice.state, env, behavior))
 
     run.offset, run.total = -state.counts.episodes, episodes
-    loop = iterate_policy if spec.method == "policy_iteration" else learn_in_batches
     with run.until_interrupted():
-        loop(env.sampler, spec, state, episodes, run)
+        (iterate_policy if spec.method == "policy_iteration" else learn_in_batches)(practice, episodes)
         return result(is_whole=True)
     return run.finish(lambda: result(is_whole=False), has_work=state.counts.episodes > 0)
 

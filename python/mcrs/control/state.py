@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 
 from mcrs import _native
 from mcrs.core.policy_table import PolicyTable
-from mcrs.core.types import Flags, Floats, Ints
+from mcrs.core.rules import Guide
+from mcrs.core.space import Space
+from mcrs.core.table import Table
+from mcrs.core.types import Array, Flags, Floats, Ints
 from mcrs.engine.moments import Moments
 from mcrs.engine.records import LearnerArrays
 
@@ -33,6 +36,16 @@ class Stretches(NamedTuple):
         return Stretches(**dict(zip(_native.HISTORY_FIELDS, history.T, strict=True)))
 
 
+class Opening(NamedTuple):
+    """How a learner begins in a state that it has just found."""
+
+    starts: Space
+    """The states that the run's `start` names."""
+    q: float | Table = 0.0
+    policy: Guide | None = None
+    behavior: Guide | None = None
+
+
 class ControlSpec(NamedTuple):
     method: str
     gamma: float
@@ -45,6 +58,8 @@ class ControlSpec(NamedTuple):
     behavior: PolicyTable | None = None
     batch: int | None = None
     recency: float = 0.0
+    opening: Opening | None = None
+    """Where the states are found as they come. No file holds it."""
 
 
 @dataclass(eq=False)
@@ -79,6 +94,14 @@ class LearnerState:
     def tried(self) -> Flags:
         return self.weights[..., 0] > 0
 
+    def extend(self, more: LearnerState) -> None:
+        """With the rows of more states."""
+        self.q, self.weights = _appended(self.q, more.q), _appended(self.weights, more.weights)
+        self.greedy = _appended(self.greedy, more.greedy)
+
+    def reordered(self, order: Ints) -> LearnerState:
+        return replace(self, q=self.q[order], weights=self.weights[order], greedy=self.greedy[order])
+
     def copy(self) -> LearnerState:
         return copy.deepcopy(self)
 
@@ -106,6 +129,16 @@ class LearnerState:
         states = states[np.diff(states, prepend=-1) > 0]
         actions[states] = np.where(tried[states], np.nan_to_num(self.q[states]), -np.inf).argmax(axis=1)
         return actions
+
+
+def _appended(rows: Array, more: Array) -> Array:
+    """A view of an array with room for as many again, so that a run's many small additions are cheap."""
+    room, size = rows.base, len(rows) + len(more)
+    if not isinstance(room, np.ndarray) or room.shape[1:] != rows.shape[1:] or len(room) < size:
+        room = np.empty((2 * size, *rows.shape[1:]), rows.dtype)
+        room[: len(rows)] = rows
+    room[len(rows) : size] = more
+    return room[:size]
 
 
 def _draw_actions(among: Flags, rng: np.random.Generator) -> NDArray[np.uint32]:

@@ -109,6 +109,28 @@ def in_order(labels: Labels, spare: int) -> Labels:
     return Names(sorted(labels, key=order))
 
 
+def sorted_labels(labels: list[Any]) -> tuple[Ints, Labels]:
+    """The places of some distinct labels from the least to the greatest, and the labels in that order."""
+    labels = [label if _native.is_plain(label) else plain(label) for label in labels]
+    places = range(len(labels))
+    try:
+        in_turn = sorted(places, key=labels.__getitem__) if all(map(_is_numeric, labels[:1])) else None
+    except TypeError:
+        in_turn = None
+    in_turn = in_turn or sorted(places, key=lambda place: order(labels[place]))
+    return np.array(in_turn, np.int64), distinct_labels([labels[place] for place in in_turn])
+
+
+def _is_numeric(label: object) -> bool:
+    return all(map(_is_numeric, label)) if isinstance(label, tuple) else isinstance(label, numbers.Real)
+
+
+def distinct_labels(labels: list[Hashable]) -> Labels:
+    """`as_labels` without its checks."""
+    are_indices = all(type(label) is int and label == place for place, label in enumerate(labels))
+    return range(len(labels)) if are_indices else Names(labels)
+
+
 def hashes(labels: Labels | Array) -> Hashes:
     """The same for equal labels, in any process."""
     if isinstance(labels, range):

@@ -9,6 +9,7 @@ from mcrs.core.arguments import first_true, floats, integers, is_several, table_
 from mcrs.core.labels import Labels, Names, as_labels, find, is_blank, locate, places, plain, rearranged, sample, union
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.reading import HasTable, SeriesRule, read_policy, read_probabilities
+from mcrs.core.rules import Guide, HasCode, Rule
 from mcrs.core.space import Space
 from mcrs.core.table import Choices, Table
 from mcrs.core.types import Floats
@@ -36,12 +37,17 @@ def playable(policy: object, space: Space, name: str = "policy") -> PolicyTable:
 
 
 def matched(policy: PolicyTable, space: Space, name: str) -> PolicyTable:
-    """`policy` under the labels of `space`, which must have all the actions that it takes."""
+    """`policy` under the labels of `space`."""
+    return policy.completed(own_labels(policy, space, name), space)
+
+
+def own_labels(policy: PolicyTable, space: Space, name: str) -> Sequence[Labels]:
+    """Those of `labels_of`, in a space that must have all the actions that the policy takes."""
     own = labels_of(policy, space, name)
     for action in np.flatnonzero(places(own[1], space.actions) < 0).tolist():
         if policy.probabilities[:, action].any():
             raise ValueError(f"{name} takes the action {own[1][action]!r}, which is not among {sample(space.actions)}")
-    return policy.completed(own, space)
+    return own
 
 
 def labels_of(policy: PolicyTable, space: Space, name: str) -> Sequence[Labels]:
@@ -58,7 +64,7 @@ def labels_of(policy: PolicyTable, space: Space, name: str) -> Sequence[Labels]:
 
 
 def is_stateless(policy: object) -> bool:
-    table = policy.table if isinstance(policy, HasTable) else policy
+    table = policy.table if isinstance(policy, HasTable) and not isinstance(policy, HasCode) else policy
     return isinstance(table, PolicyTable) and table.is_stateless
 
 
@@ -86,6 +92,8 @@ def tabulated(given: object, space: Space, name: str = "policy") -> PolicyTable:
     policy = read_policy(given, name)
     if isinstance(policy, PolicyTable):
         return policy.in_states(space.states) if policy.is_stateless else policy
+    if isinstance(policy, Rule | Guide):
+        return policy.table(space, name)
     if isinstance(policy, list):
         policy = dict(zip(space.bare_labels(name, (len(policy),))[0], policy, strict=True))
     if isinstance(policy, SeriesRule):
@@ -184,7 +192,7 @@ def _from_rule(rule: Callable[[Hashable], object], space: Space, name: str) -> P
             continue
         if isinstance(answer, Mapping):
             entries += [(state, place(action, state), probability) for action, probability in answer.items()]
-        elif _is_probabilities(answer, actions):
+        elif is_probabilities(answer, actions):
             size = len(actions) if space.is_ordered else None
             row = floats(f"the probabilities of {name} in state {space.states[state]!r}", answer, (size,))
             if not space.is_ordered:
@@ -205,6 +213,6 @@ def _from_rule(rule: Callable[[Hashable], object], space: Space, name: str) -> P
     return PolicyTable.over(space if actions is space.actions else Space(space.states, actions), table)
 
 
-def _is_probabilities(answer: object, actions: Labels) -> bool:
+def is_probabilities(answer: object, actions: Labels) -> bool:
     is_sequence = isinstance(answer, (list, tuple, np.ndarray)) and is_several(answer)
     return is_sequence and (isinstance(actions, range) or find(actions, plain(answer)) is None)

@@ -10,11 +10,14 @@ from mcrs.core.arguments import floats, shown, starts_with
 from mcrs.core.labels import Labels, as_labels, is_blank, pandas_labels, spelling
 from mcrs.core.origin import HasOrigin, Origin
 from mcrs.core.policy_table import PolicyTable
+from mcrs.core.rules import Guide, HasCode, Rule
 from mcrs.core.space import Space
 from mcrs.core.table import Choices, Table, TracedArray, aligned, allowed_mask
 from mcrs.core.types import LabelsLike
 
-type ReadPolicy = PolicyTable | Table | Mapping[Hashable, object] | list[object] | Callable[[Hashable], object]
+type ReadPolicy = (
+    PolicyTable | Table | Rule | Guide | Mapping[Hashable, object] | list[object] | Callable[[Hashable], object]
+)
 
 
 class HasTable(HasOrigin):
@@ -85,6 +88,8 @@ def read_probabilities(
 
 def read_policy(policy: Any, name: str = "policy") -> ReadPolicy:
     """It is done once, and not again for each part of a log."""
+    if isinstance(policy, HasCode):
+        return policy.code
     if isinstance(policy, HasTable) and isinstance(policy.table, PolicyTable):
         return policy.table
     if isinstance(policy, ByRow):
@@ -93,7 +98,7 @@ def read_policy(policy: Any, name: str = "policy") -> ReadPolicy:
         raise TypeError(
             f"{name} is a model, {shown(policy)}: wrap a fitted one in Policy.from_model, to use it on a log"
         )
-    if isinstance(policy, (PolicyTable, Table, Mapping)) or callable(policy):
+    if isinstance(policy, (PolicyTable, Table, Rule, Guide, Mapping)) or callable(policy):
         return policy  # type: ignore[no-any-return]
     if policy is None or isinstance(policy, (str, HasTable)):
         raise TypeError(f"{name} must be a Policy, an array, a dict or a function of the state, not {shown(policy)}")

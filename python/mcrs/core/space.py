@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,14 @@ class Space(Record):
     actions: Labels
     allowed: Flags | None = None
     layout: Layout | None = None
-    observe: Callable[[object], int] | None = None
-    """Finds the state of a raw observation, where its label is not the observation itself."""
+    observe: Callable[[object], Any] | None = None
+    """Finds the index of a raw observation, where its label is not the observation itself; or, if open, its label."""
     is_ordered: bool = True
     """Whether users know the order of the labels, so that a bare array can follow it."""
     find_live: Callable[[], Flags] | None = None
+    is_model: bool = False
+    is_open: bool = False
+    """Whether the states are found as they come, so that none is listed here."""
 
     @property
     def shape(self) -> tuple[int, int]:

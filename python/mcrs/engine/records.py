@@ -33,11 +33,23 @@ class PlaySpec(NamedTuple):
     """A policy in a model, or in a simulator's functions."""
 
     world: object
-    policy: _native.Policy
+    policy: _native.Policy | _native.Census
     start: _native.Start | None
     cut_at: int | None
     max_steps: int
     accepts_truncation: bool
+    salt: int = 0
+    """Gives a simulator other luck from the same seed."""
+    is_paired: bool = False
+    """Whether a model is stepped as a simulator is, so that each episode's luck is the same under any policy."""
+
+
+class Meeting(NamedTuple):
+    """What is done with a state that a simulator has not been in before."""
+
+    policy: Callable[..., object] | None
+    watch: Callable[[], object]
+    max_states: int
 
 
 class LogSpec(NamedTuple):

@@ -1,11 +1,12 @@
 """How a job is run: its seed, its threads or executor, its progress bar, and what Ctrl-C leaves."""
 
+import contextlib
 import functools
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
@@ -66,6 +67,7 @@ class Run:
         self.is_interrupted = False
         self._wants_bar = None if progress is None else flag("progress", progress)
         self._bar: Any = None
+        self._shown: Callable[[int], int] = int
         self._began, self._done, self._runs_python = time.monotonic(), 0, not parallel
 
     def __enter__(self) -> Self:
@@ -122,10 +124,19 @@ class Run:
             self._bar.reset()
         self.advance(0)
 
+    @contextlib.contextmanager
+    def showing(self, shown: Callable[[int], int]) -> Iterator[None]:
+        """Within it, the bar shows this function of the engine's count."""
+        self._shown = shown
+        try:
+            yield
+        finally:
+            self._shown = int
+
     def advance(self, done: int) -> None:
         if self.is_interrupted:
             raise KeyboardInterrupt
-        self._done = self.offset + done
+        self._done = self.offset + self._shown(done)
         if self._bar is not None:
             self._bar.update(self._done - self._bar.n)
         elif self._wants_bar or (self._wants_bar is None and time.monotonic() - self._began > BAR_DELAY):

@@ -17,6 +17,8 @@ class Environment(HasSpace, SetOnce):
             vars(self).pop(name, None)
         self.sampler, self.space = sampler, sampler.space
         self.states, self.actions, self.allowed = self.space.states, self.space.actions, sampler.allowed
+        if self.space.is_open:
+            vars(self).update(states=None, allowed=None)
 
     @property
     def time_limit(self) -> int | None:
@@ -30,7 +32,9 @@ class Environment(HasSpace, SetOnce):
 
     @property
     def n_states(self) -> int:
-        """The number of states."""
+        """The number of states. A simulator that finds them as they come has none."""
+        if self.space.is_open:
+            raise AttributeError("this simulator's states are found as they come: see a result's states, or to_mdp()")
         return len(self.states)
 
     @property
@@ -40,7 +44,8 @@ class Environment(HasSpace, SetOnce):
 
     def __repr__(self) -> str:
         limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
-        return f"<{type(self).__name__}: {self.n_states:,} states, {self.n_actions:,} actions{limit}>"
+        states = "states found as they come" if self.space.is_open else f"{self.n_states:,} states"
+        return f"<{type(self).__name__}: {states}, {self.n_actions:,} actions{limit}>"
 
 
 def laid_out[SomeEnvironment: Environment](env: SomeEnvironment, layout: Layout | None) -> SomeEnvironment:

@@ -31,10 +31,10 @@ class ModelSampler(Sampler):
         if self.own_start.by_pair:
             raise ValueError(f"a model's start is a state, or a distribution of shape {given.shape[:1]}")
         find_live = partial(_reachable, self.model, self.own_start, len(given.states))
-        super().__init__(space._replace(find_live=find_live), time_limit)
+        super().__init__(space._replace(find_live=find_live, is_model=True), time_limit)
         self._spreads: dict[tuple[object, ...], ModelSpread] = {}
 
-    def world(self, limit: int | None) -> Model:
+    def world(self, limit: int | None, is_paired: bool) -> Model:
         return self.model
 
     @property

@@ -3,13 +3,13 @@
 import itertools
 import time
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import NamedTuple
 
-import numpy as np
-
-from mcrs.core.types import Flags
+from mcrs._native import is_plain
+from mcrs.core.draws import Random
+from mcrs.core.labels import plain
 from mcrs.environments import parameters
+from mcrs.environments.actions import Plain
 from mcrs.environments.functions import Derived, Functions, functions_of
 
 MIN_STEPS = 8
@@ -37,8 +37,7 @@ FAULT = Step("a fault", True)
 class Replay(NamedTuple):
     """A little random play, which goes the same way each time if all the state is in `state`."""
 
-    functions: Functions | Derived
-    allowed: Flags
+    functions: Plain
     time_limit: int | None
 
     def play(self, seed: int) -> Iterator[Step]:
@@ -49,18 +48,15 @@ class Replay(NamedTuple):
             yield FAULT
 
     def _steps(self, seed: int) -> Iterator[Step]:
-        reset, step, observe, _ = functions_of(self.functions)
-        draws, choices = np.random.default_rng(seed).spawn(2)
-        # An `rng` like the engine's.
-        rng = SimpleNamespace(random=draws.random, integers=lambda n: int(draws.integers(n)), normal=draws.normal)
+        own, rng, choices = self.functions, Random(seed), Random(seed + 2)
         while True:
-            state = reset(rng)
+            state = own.reset(rng)
             for length in itertools.count(1):
-                index = state if observe is None else observe(state)
-                (actions,) = self.allowed[int(index)].nonzero()
-                answer = step(state, int(actions[int(choices.random() * len(actions))]), rng)
+                label = plain(own.label_of(state))
+                shown = label if is_plain(label) else ""  # others may print an address
+                answer = own.step(state, own.actions[choices.choice(own.legal_in(state))], rng)
                 is_last = any(answer[2:]) or length == self.time_limit
-                yield Step(f"{index} {float(answer[1]):.9g} {bool(answer[2])}", is_last)
+                yield Step(f"{shown} {float(answer[1]):.9g} {bool(answer[2])}", is_last)
                 if is_last:
                     break
                 state = answer[0]

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from mcrs import _native
-from mcrs.core.arguments import whole
+from mcrs.core.arguments import MAX_SIZE, whole
 from mcrs.core.docstrings import documented
+from mcrs.core.guides import guide_of
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
-from mcrs.core.types import DEFAULT, Codes, Executor, Ints, PolicyLike, Seed, StartLike, StepLimit
+from mcrs.core.types import DEFAULT, Codes, Executor, Floats, Ints, PolicyLike, Seed, StartLike, StepLimit
 from mcrs.engine.records import PlaySpec
 from mcrs.engine.run import Resources, Run, draw_seed
+from mcrs.environments.discovery import Discovery, Found, reader
 from mcrs.environments.environment import Environment, as_environment
+from mcrs.environments.sampler import Sampler, Use
 from mcrs.logs.episodes import Episodes
 from mcrs.logs.log import Log
 
@@ -49,51 +52,116 @@ def rollout(
     -------
     Episodes
         Its `behavior_prob` is the probability that each action really had: for a first action that the start sets,
-        that is its probability under the start.
+        that is its probability under the start. A policy from `Policy.from_rule` leaves none.
 
     Raises
     ------
     NonTerminatingError
         If there is no time limit and the policy may never end, or an episode passes `max_steps`.
     """
-    sampler = as_environment(env).sampler
-    episodes, player = whole("episodes", episodes), playable(policy, sampler.space)
-    first, limit = sampler.start(start, first_action, exploring_starts), sampler.limit(time_limit)
-    if limit is None:
-        sampler.may_never_end(player, first, 1.0)
-    play = sampler.play(player, first, limit, max_steps)
+    own = as_environment(env).sampler
+    sampler, policy = own.acted_by(policy, needs_states=True)  # type: ignore[assignment]
+    episodes, limit, counts = whole("episodes", episodes), sampler.limit(time_limit), _native.Counts()
+    if sampler.space.is_open:
+        known, first = open_start(sampler, start, first_action, exploring_starts)
+        discovery = Discovery(known, guide_of(policy, sampler.space.actions), first, limit, max_steps, use=Use.LOGGING)
+        play_all = partial(record_open, discovery)
+    else:
+        player, first = playable(policy, sampler.space), sampler.start(start, first_action, exploring_starts)
+        if limit is None:
+            sampler.may_never_end(player, first, 1.0)
+        play_all = partial(
+            record, sampler.space, player, sampler.play(player, first, limit, max_steps, use=Use.LOGGING)
+        )
     with sampler.run(Resources(threads, executor, progress)) as run:
         run.total = episodes
-        log = record(sampler.space, player, play, episodes, draw_seed(rng), _native.Counts(), run)
-        return run.finish(lambda: Episodes(log))
+        log = play_all(episodes, draw_seed(rng), counts, run)
+        return run.finish(lambda: Episodes(log if sampler is own else log.changed(behavior_prob=None)))
+
+
+def open_start(
+    sampler: Sampler, start: StartLike, first_action: object, exploring_starts: bool
+) -> tuple[Found, _native.Start | None]:
+    """For whole episodes of a simulator whose states are found as they come."""
+    if sampler.explores(start, first_action, exploring_starts):
+        raise ValueError(
+            "exploring starts over whole episodes need all the states, but this simulator's are found as they come. "
+            "Give start=, or use to_mdp()"
+        )
+    known = Found.at_start(sampler, start)
+    return known, known.start(start, first_action)
 
 
 def record(
     space: Space, policy: PolicyTable, play: PlaySpec, episodes: int, seed: int, counts: _native.Counts, run: Run
 ) -> Log:
     """Plays `episodes` more, after those in `counts`, or as many as it can before Ctrl-C."""
-    columns, first_id, n_actions = dict[str, Any](), counts.episodes, len(space.actions)
+    columns, first_id = dict[str, Any](), counts.episodes
     with run.until_interrupted(), space.labelling:
-        run.drive(partial(_native.rollout, play, n_actions), seed, counts, episodes, columns)
+        run.drive(partial(_native.rollout, play, len(space.actions)), seed, counts, episodes, columns)
     if not len(columns.get("lengths", ())):
         raise KeyboardInterrupt
+    return as_log(columns, _probabilities(columns, policy.probabilities, play.start), space, play.cut_at, first_id)
+
+
+def record_open(
+    discovery: Discovery, episodes: int, seed: int, counts: _native.Counts, run: Run, *, is_sorted: bool = True
+) -> Log:
+    """The same, with the states that have been found: in the order of their labels, or of their finding."""
+    waves, first_id = list[dict[str, Any]](), counts.episodes
+    with run.until_interrupted():
+        for size in discovery.waves(episodes, counts):
+            waves.append(read_tape(discovery, discovery.play(size, seed, counts, run), size, counts, run))
+            if (steps := counts.steps / counts.episodes * episodes) > MAX_SIZE:
+                raise ValueError(f"{episodes:,} episodes would have about {steps:.1e} steps: a log holds {MAX_SIZE:,}")
+    if not waves:
+        raise KeyboardInterrupt
+    columns = {name: np.concatenate([wave.pop(name) for wave in waves]) for name in list(waves[0])}
+    probabilities = _probabilities(columns, discovery.rows(discovery.guide), discovery.spec.start)
+    if not is_sorted:
+        return as_log(columns, probabilities, discovery.space, discovery.spec.cut_at, first_id)
+    order, found = discovery.sorted()
+    places = np.append(np.argsort(order), -1).astype(np.int32)
+    columns |= {name: places[columns[name]] for name in ("state", "last_state")}
+    return as_log(columns, probabilities, found.space, discovery.spec.cut_at, first_id)
+
+
+def read_tape(
+    discovery: Discovery, tape: _native.Tape, episodes: int, counts: _native.Counts, run: Run
+) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    reader(run).drive(partial(_native.rollout, tape, len(discovery.actions)), 0, counts, episodes, columns)
+    return columns
+
+
+def _probabilities(columns: dict[str, Any], table: Floats, start: _native.Start | None) -> Floats:
+    """With which each action was chosen."""
+    n_actions = table.shape[1]
 
     def pairs(rows: Ints | slice) -> Codes:
         return np.asarray(columns["state"][rows] * np.int32(n_actions) + columns["action"][rows])
 
-    offsets = np.concatenate([[0], columns.pop("lengths").cumsum()])
-    behavior_prob = np.empty(offsets[-1])
-    for first in range(0, len(behavior_prob), BLOCK):  # or the indices would take more memory than the column
+    found = np.empty(len(columns["state"]))
+    for first in range(0, len(found), BLOCK):  # or the indices would take more memory than the column
         rows = slice(first, first + BLOCK)
-        behavior_prob[rows] = policy.probabilities.take(pairs(rows))
-    if play.start is not None and play.start.by_pair:
-        cells, probabilities = play.start.cells, play.start.probabilities
-        states = np.unique(cells // n_actions, return_inverse=True)[1]
-        given_state = probabilities / np.bincount(states, probabilities)[states]
-        behavior_prob[offsets[:-1]] = given_state[np.searchsorted(cells, pairs(offsets[:-1]))]
-    columns |= {"ids": np.arange(first_id, first_id + len(offsets) - 1), "behavior_prob": behavior_prob}
+        found[rows] = table.take(pairs(rows))
+    if start is not None and start.by_pair:
+        firsts, states = (
+            columns["lengths"].cumsum() - columns["lengths"],
+            np.unique(start.cells // n_actions, return_inverse=True)[1],
+        )
+        given_state = start.probabilities / np.bincount(states, start.probabilities)[states]
+        found[firsts] = given_state[np.searchsorted(start.cells, pairs(firsts))]
+    return found
+
+
+def as_log(
+    columns: dict[str, Any], probabilities: Floats | None, space: Space, limit: int | None, first_id: int
+) -> Log:
+    offsets = np.concatenate([[0], columns.pop("lengths").cumsum()])
+    columns |= {"ids": np.arange(first_id, first_id + len(offsets) - 1), "behavior_prob": probabilities}
     shared = {name: getattr(space, name) for name in ("states", "actions", "allowed", "is_ordered", "layout")}
-    return Log(offsets, time_limit=play.cut_at, **columns, **shared)
+    return Log(offsets, time_limit=limit, **columns, **shared)
 
 
 def record_all(

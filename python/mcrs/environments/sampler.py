@@ -1,6 +1,7 @@
 """An environment as every layer handles it: what it takes to play episodes in it, and what is known beforehand."""
 
 import abc
+import enum
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,17 @@ from mcrs.engine.records import PlaySpec
 from mcrs.engine.run import Resources, Run
 
 
+class Use(enum.Enum):
+    """What episodes are played for. Each use has luck of its own: one seed must not judge a policy on the very luck
+    that it learned from."""
+
+    JUDGING = 0
+    LEARNING = 1
+    LOGGING = 2
+    PAIRING = 3
+    SCOUTING = 4
+
+
 class Sampler(abc.ABC):
     default_max_steps: int
     is_parallel = True
@@ -36,7 +48,7 @@ class Sampler(abc.ABC):
         self.time_limit = step_limit("time_limit", time_limit)
 
     @abc.abstractmethod
-    def world(self, limit: int | None) -> object:
+    def world(self, limit: int | None, is_paired: bool) -> object:
         """What the engine plays, for a question about the return within `limit`."""
 
     @property
@@ -46,6 +58,10 @@ class Sampler(abc.ABC):
 
     def run(self, resources: Resources) -> Run:
         return Run(resources, parallel=self.is_parallel)
+
+    def acted_by(self, policy: object, *, needs_states: bool) -> tuple[Sampler, object]:
+        """The sampler and policy to play in place of these, for a question about the policy's own episodes."""
+        return self, policy
 
     def reached(self, policy: PolicyTable, start: Start | None) -> Ints | None:
         """The states in which `policy` can come to act, if that can be known beforehand."""
@@ -62,17 +78,21 @@ class Sampler(abc.ABC):
 
     def play(
         self,
-        policy: PolicyTable,
+        policy: PolicyTable | _native.Census,
         start: Start | None,
         cut_at: int | None,
         max_steps: StepLimit = DEFAULT,
         *,
         accepts_truncation: bool = True,
+        use: Use = Use.JUDGING,
     ) -> PlaySpec:
         most = max(self.default_max_steps, cut_at or 0) if max_steps is DEFAULT else step_limit("max_steps", max_steps)
-        self.require_defined(policy, start)
-        world = self.world(cut_at if accepts_truncation else None)
-        return PlaySpec(world, policy.native, start, cut_at, most or MAX_STEPS, accepts_truncation)
+        if isinstance(policy, PolicyTable):
+            self.require_defined(policy, start)
+        native = policy.native if isinstance(policy, PolicyTable) else policy
+        is_paired = use is Use.PAIRING
+        world = self.world(cut_at if accepts_truncation else None, is_paired)
+        return PlaySpec(world, native, start, cut_at, most or MAX_STEPS, accepts_truncation, use.value, is_paired)
 
     def limit(self, time_limit: StepLimit) -> int | None:
         return self.time_limit if time_limit is DEFAULT else step_limit("time_limit", time_limit)
@@ -84,14 +104,7 @@ class Sampler(abc.ABC):
         if start is None and first_action is None and exploring_starts is False:
             return self.own_start
         space = self.space
-        if self.fixed_start_reason:
-            raise ValueError(
-                f"chosen and exploring starts need to set the state, and {self.fixed_start_reason}. Or use the "
-                "environment's own starts: in control, that is on_policy or off_policy"
-            )
-        if flag("exploring_starts", exploring_starts):
-            if start is not None or first_action is not None:
-                raise ValueError("exploring_starts=True chooses the starts itself: leave out start and first_action")
+        if self.explores(start, first_action, exploring_starts):
             return self._any_pair if by_pair else start_by(space.live / np.count_nonzero(space.live), space)
         if (chosen := self.own_start if start is None else read_start(start, space)) is None:
             raise ValueError("on a Simulator, first_action needs a start to go with it")
@@ -105,6 +118,18 @@ class Sampler(abc.ABC):
                 "V follows the policy from the first step, so the first action cannot be set: use action_values"
             )
         return chosen
+
+    def explores(self, start: StartLike, first_action: object, exploring_starts: bool) -> bool:
+        """Checks that the keywords go together, and that this environment can obey them."""
+        is_chosen = start is not None or first_action is not None
+        if self.fixed_start_reason and (is_chosen or exploring_starts is not False):
+            raise ValueError(
+                f"chosen and exploring starts need to set the state, and {self.fixed_start_reason}. Or use the "
+                "environment's own starts: in control, that is on_policy or off_policy"
+            )
+        if flag("exploring_starts", exploring_starts) and is_chosen:
+            raise ValueError("exploring_starts=True chooses the starts itself: leave out start and first_action")
+        return bool(exploring_starts)
 
     @cached_property
     def _any_pair(self) -> Start:

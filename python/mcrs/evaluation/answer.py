@@ -9,14 +9,13 @@ from mcrs.core.errors import TruncatedError
 from mcrs.engine.run import Run, draw_seed
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
-from mcrs.estimators.intervals import Student
 from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Sample
 from mcrs.evaluation.learning import with_models_fitted
+from mcrs.evaluation.mean_return import can_stream, simulate_mean_return
 from mcrs.evaluation.passes import Samples, passes_of, read_log, rereads
 from mcrs.evaluation.request import Request
-from mcrs.evaluation.simulated import PlayPlan, doublings
-from mcrs.evaluation.simulated_tables import simulate_mean_return
+from mcrs.evaluation.simulated import OpenPlan, PlayPlan, doublings
 from mcrs.logs.log import Log
 from mcrs.results.comparison import Comparison
 from mcrs.results.distribution import Distribution
@@ -27,15 +26,12 @@ MAX_KEPT_EPISODES = 500_000_000
 
 def one_value(request: Request) -> Estimate:
     """Of one policy, by one estimator."""
-    source = request.source
+    request = request.acted()
     with request.run() as run:
-        if isinstance(source, Sampler) and request.query.behavior is None and request.estimator.is_plain_mean:
-            if request.uncertainty.is_automatic:
-                request = request._replace(uncertainty=request.uncertainty._replace(method=Student()))
-            if request.uncertainty.method is None or not request.uncertainty.method.needs_episodes:
-                # If a simulator cuts episodes by itself, they are played again below, and read as a log.
-                with contextlib.suppress(TruncatedError):
-                    return simulate_mean_return(source, request, run)
+        if can_stream(request):
+            # If a simulator cuts episodes by itself, they are played again below, and read as a log.
+            with contextlib.suppress(TruncatedError):
+                return simulate_mean_return(request, run)
         return answer(request, run, _estimate)
 
 
@@ -63,7 +59,7 @@ def answer[Answer: (Estimate, Comparison, Distribution)](
             f"this keeps a few numbers for each episode, so {simulation.episodes:,} are too many: the limit is "
             f"{MAX_KEPT_EPISODES:,}. Only on-policy simulation with the t interval keeps none"
         )
-    plan = PlayPlan(source, request)
+    plan = (OpenPlan if source.space.is_open else PlayPlan)(source, request)
     seed, counts = draw_seed(request.rng), _native.Counts()
 
     def played_afresh(episodes: int) -> Answer:
@@ -81,13 +77,13 @@ def answer[Answer: (Estimate, Comparison, Distribution)](
         if simulation.tolerance is None or isinstance(found, Distribution):
             return found
         estimates = found.estimates.values() if isinstance(found, Comparison) else [found]
-        found = replace(found, converged=all(_meets(it, simulation.tolerance) for it in estimates))
+        found = replace(found, converged=all(meets(it, simulation.tolerance) for it in estimates))
         if found.converged:
             break
     return found
 
 
-def _meets(estimate: Estimate, tolerance: float) -> bool:
+def meets(estimate: Estimate, tolerance: float) -> bool:
     """An interval that may not hold does not."""
     interval = estimate.confidence_interval
     return interval is not None and not estimate.doubts and 0 <= interval.high - interval.low <= 2 * tolerance

@@ -1,18 +1,16 @@
 """Several policies side by side, and the differences between them."""
 
-import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from mcrs.core.arguments import as_list, flag, shown
 from mcrs.core.docstrings import documented
-from mcrs.core.errors import Interrupted
+from mcrs.core.rules import HasCode
 from mcrs.core.types import DEFAULT, Executor, Learner, PolicyLike, Seed, StartLike, StepLimit, TableLike, is_learner
-from mcrs.engine.run import Resources, draw_seed
+from mcrs.engine.run import Resources
 from mcrs.environments.sampler import Sampler
 from mcrs.estimators import report
 from mcrs.estimators.evidence import evidence
@@ -20,8 +18,9 @@ from mcrs.estimators.quantity import Quantity
 from mcrs.estimators.sample import Query
 from mcrs.estimators.simultaneous import MOST_CORRELATED, bonferroni_level, simultaneous_level
 from mcrs.evaluation import keywords
-from mcrs.evaluation.answer import answer, estimate_of, one_value
+from mcrs.evaluation.answer import answer, estimate_of
 from mcrs.evaluation.learning import with_models_fitted
+from mcrs.evaluation.paired import compare_on_policy
 from mcrs.evaluation.passes import Samples, read_policies
 from mcrs.evaluation.request import Request, Source
 from mcrs.logs.log import Log
@@ -30,8 +29,7 @@ from mcrs.logs.row_policies import RowRule
 from mcrs.logs.scans.scanned import Scanned
 from mcrs.logs.subgroups import subgroups
 from mcrs.results.comparison import Comparison, Differences
-from mcrs.results.estimate import Estimate, Interval
-from mcrs.results.verdict import normal_quantile
+from mcrs.results.estimate import Estimate
 
 
 @documented()
@@ -73,8 +71,11 @@ def compare(
     """Estimate the values of several policies, by several estimators, in shared passes over one log.
 
     Each policy also gets its improvement on the behaviour policy, and its difference from each other one. Those are
-    paired, by the first estimator and the chosen interval, and all their intervals hold together. On an environment
-    without `behavior`, each policy is simulated by itself, and there is no behaviour policy to improve on.
+    paired, by the first estimator and the chosen interval, and all their intervals hold together.
+
+    On an environment without `behavior`, each policy plays its own episodes, and there is none to improve on. They
+    all meet the same luck, which makes their differences far more precise, and `tolerance` is for those. That needs
+    the default or "t" interval, and a first estimator that is the plain mean on-policy, as the default is.
 
     Parameters
     ----------
@@ -140,7 +141,7 @@ def compare(
     if by is not None:
         return _compare_by_group(request, as_list(by))
     if isinstance(request.source, Sampler) and behavior is None:
-        return _compare_on_policy(request)
+        return compare_on_policy(request)
     with request.run() as run:
         return answer(request, run, comparison_of)
 
@@ -178,6 +179,10 @@ def _compare_by_group(request: Request, names: list[str]) -> Comparison:
 
 def _default_estimators(source: Sampler | Parts, queries: Mapping[Hashable, Query]) -> list[str]:
     """Those that need a table of the policy, or states, are left out if there are none."""
+    if isinstance(source, Sampler) and all(it.behavior is None and it.q is None for it in queries.values()):
+        has_code = any(isinstance(it.policy, HasCode) for it in queries.values())
+        if source.space.is_open or has_code:
+            return ["wis"]
     if all(is_learner(it.q) for it in queries.values()):
         return ["wdr", "wis"]
     if not any(isinstance(it.policy, str) for it in queries.values()):
@@ -211,48 +216,6 @@ def comparison_of(request: Request, samples: Samples) -> Comparison:
     return Comparison(
         estimates, improvement, evidence(logged).mean_return.value, None, Differences(samples, difference)
     )
-
-
-def _compare_on_policy(request: Request) -> Comparison:
-    """Each policy is simulated by itself."""
-    seeds = [draw_seed(request.rng) + place for place in range(len(request.queries))]
-    estimates: dict[tuple[Any, str], Estimate] = {}
-    for (policy, query), seed in zip(request.queries.items(), seeds, strict=True):
-        for name, estimator in request.estimators.items():
-            own = query if estimator.takes_q else query._replace(q=None)
-            alone = request._replace(queries={None: own}, estimators={name: estimator}, rng=seed, is_comparison=False)
-            try:
-                estimates[policy, name] = one_value(alone)
-            except Interrupted as stop:
-                raise Interrupted(partial(_compared_so_far, estimates, (policy, name), stop)) from stop
-    name, level = next(iter(request.estimators)), request.uncertainty.level
-    widening = normal_quantile(bonferroni_level(level, len(request.queries))) / normal_quantile(level)
-
-    def difference(first: Hashable, second: Hashable) -> Estimate:
-        return _independent_difference(estimates[first, name], estimates[second, name], widening)
-
-    return Comparison(estimates, {}, None, None, Differences(request.queries, difference))
-
-
-def _independent_difference(first: Estimate, second: Estimate, widening: float) -> Estimate:
-    """The margins add in quadrature."""
-    value, interval = first.value - second.value, None
-    if (own := first.confidence_interval) and (other := second.confidence_interval):
-        below = math.hypot(first.value - own.low, other.high - second.value)
-        above = math.hypot(own.high - first.value, second.value - other.low)
-        interval = Interval(value - widening * below, value + widening * above)
-    texts: dict[str, Any] = {
-        name: tuple(dict.fromkeys(getattr(first, name) + getattr(second, name)))
-        for name in ("reasons", "doubts", "assumptions", "remarks")
-    }
-    error = math.hypot(first.standard_error, second.standard_error)
-    difference = replace(first, value=value, standard_error=error, confidence_interval=interval, **texts)
-    return replace(difference, description=first.description.removeprefix("Policy value"), converged=None, sums=None)
-
-
-def _compared_so_far(finished: dict[tuple[Any, str], Estimate], key: tuple[Any, str], stop: Interrupted) -> object:
-    estimates = finished if stop.partial is None else finished | {key: stop.partial}
-    return Comparison(estimates, {}, None) if estimates else None
 
 
 def _by_policy[T](role: str, given: Mapping[Hashable, T] | T, names: Collection[Hashable]) -> Mapping[Hashable, T]:

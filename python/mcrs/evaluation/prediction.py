@@ -13,6 +13,7 @@ from mcrs.estimators.registry import ESTIMATORS
 from mcrs.evaluation import keywords
 from mcrs.evaluation.learning import with_models_fitted
 from mcrs.evaluation.logged_tables import tabulate_log
+from mcrs.evaluation.open_tables import simulate_open_table
 from mcrs.evaluation.request import Request, Source
 from mcrs.evaluation.simulated_tables import simulate_table
 from mcrs.results.values import Values
@@ -181,9 +182,11 @@ def _no_clock(time_limit: StepLimit) -> Default:
 
 
 def _table(request: Request, cells: Cells) -> Values:
-    with request.checked().run() as run:
+    request = request.checked().acted(needs_states=True)
+    with request.run() as run:
         if isinstance(request.source, Sampler):
-            return simulate_table(request.source, request, cells, run)
+            simulate = simulate_open_table if request.source.space.is_open else simulate_table
+            return simulate(request.source, request, cells, run)
         if request.learners:  # a table has no time limit, which would make some cuts endings
             fitted = with_models_fitted(
                 request.source, request._replace(estimand=request.estimand._replace(time_limit=None))

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from mcrs.core.table import Table
 from mcrs.core.types import DEFAULT, Learner, Seed, StartLike, StepLimit, is_learner
 from mcrs.engine.run import Resources, Run
 from mcrs.environments.environment import Environment
@@ -72,6 +73,21 @@ class Request(NamedTuple):
 
     def run(self) -> Run:
         return self.source.run(self.resources) if isinstance(self.source, Sampler) else Run(self.resources)
+
+    def acted(self, *, needs_states: bool = False) -> Request:
+        """As it is put to a simulator that a rule plays, or whose states nothing needs."""
+        if not self.is_own_mean:
+            return self
+        assert isinstance(self.source, Sampler)
+        ((name, query),), own = self.queries.items(), self.simulation
+        needs_states |= own.start is not None or own.exploring_starts or isinstance(self.estimand.tail, Table)
+        source, policy = self.source.acted_by(query.policy, needs_states=needs_states)
+        return self._replace(source=source, queries={name: query._replace(policy=policy)})
+
+    @property
+    def is_own_mean(self) -> bool:
+        """Whether the first estimator is the mean return of a policy's own episodes, in an environment."""
+        return isinstance(self.source, Sampler) and self.query.behavior is None and self.estimator.is_plain_mean
 
     def checked(self) -> Request:
         """This request, unless some keyword makes no sense beside the others."""

@@ -1,21 +1,29 @@
 """Plays an environment's episodes, and reads them as a log that comes in parts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from mcrs import _native
 from mcrs.core.arguments import MAX_EPISODES, MAX_STEPS
+from mcrs.core.guides import guide_of
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
+from mcrs.core.rules import Guide
 from mcrs.core.types import DEFAULT
 from mcrs.engine.moments import ModelSpread
 from mcrs.engine.records import ReturnsSpec
 from mcrs.engine.run import ALONE, Run
+from mcrs.environments.discovery import Discovery
 from mcrs.environments.model import ModelSampler
-from mcrs.environments.rollout import record
+from mcrs.environments.rollout import open_start, record, record_open
 from mcrs.environments.sampler import Sampler
 from mcrs.evaluation.passes import Samples, read_log
 from mcrs.evaluation.request import Request, Simulation, estimators_that
+from mcrs.logs.horizon import Estimand
 from mcrs.logs.log import Log
 from mcrs.logs.partitions import Parts
 
@@ -34,7 +42,7 @@ class PlayPlan:
         self.actor = own if behavior is None else playable(behavior, sampler.space, "behavior")
         start = sampler.start(simulation.start, simulation.first_action, simulation.exploring_starts)
         limit = sampler.limit(estimand.time_limit)
-        cut_at = min(filter(None, (limit, estimand.lookahead)), default=None)
+        cut_at = first_cut(sampler, estimand)
         for policy in dict.fromkeys([self.actor, *self.targets.values()]):
             if cut_at is None and sampler.may_never_end(policy, start, estimand.gamma):
                 cut_at = negligible_after(estimand.gamma)
@@ -57,7 +65,10 @@ class PlayPlan:
         """As it is put to the episodes played."""
 
     def record(self, episodes: int, seed: int, counts: _native.Counts, run: Run) -> Log:
-        log = record(self._sampler.space, self.actor, self.play, episodes, seed, counts, run)
+        return self.completed(record(self._sampler.space, self.actor, self.play, episodes, seed, counts, run))
+
+    def completed(self, log: Log) -> Log:
+        """With any columns that the queries name."""
         if not self.sets_first_action:
             return log
         extra = {str(place): it.probabilities.ravel()[log.pairs] for place, it in enumerate(self.targets.values())}
@@ -89,6 +100,50 @@ class PlayPlan:
             return None
         of = ReturnsSpec(target.native, self.actor.native, estimand.gamma, self.time_limit, start.by_pair)
         return sampler.episode_spread(of, start, steps)
+
+
+class OpenPlan:
+    """The same where the states are found as they come. The episodes are one part, since they say which there are."""
+
+    def __init__(self, sampler: Sampler, request: Request) -> None:
+        self._request, actions, behavior = request, sampler.space.actions, request.query.behavior
+        self._targets = {name: guide_of(it.policy, actions) for name, it in request.queries.items()}
+        self._actor = (
+            next(iter(self._targets.values())) if behavior is None else guide_of(behavior, actions, "behavior")
+        )
+        self._discover = discoverer(sampler, request, self._actor)
+
+    def record(self, episodes: int, seed: int, counts: _native.Counts, run: Run) -> Log:
+        discovery = self._discover()
+        log = record_open(discovery, episodes, seed, counts, run)
+        (order, found), queries = discovery.sorted(), dict(self._request.queries)
+        actor = None if self._request.query.behavior is None else discovery.table(self._actor, found.space, order)
+        for name, guide in self._targets.items():
+            target = discovery.table(guide, found.space, order)
+            if actor is not None:
+                target.require_support(actor, np.flatnonzero(log.pair_counts.any(axis=1)))
+            queries[name] = queries[name]._replace(policy=target, behavior=actor)
+        self._closed = PlayPlan(found, self._request._replace(source=found, queries=queries))
+        return self._closed.completed(log)
+
+    def parts(self, episodes: int, seed: int, counts: _native.Counts, run: Run) -> Iterator[Log]:
+        return iter([self.record(episodes, seed, counts, run)])
+
+    def read(self, log: Parts, episodes: int, run: Run, seed: int | None = None) -> Samples:
+        """Of the latest episodes."""
+        return self._closed.read(log, episodes, run, seed)
+
+
+def discoverer(sampler: Sampler, request: Request, guide: Guide, **options: Any) -> Callable[[], Discovery]:
+    """For a request about whole episodes."""
+    simulation, estimand = request.simulation, request.estimand
+    known, start = open_start(sampler, simulation.start, simulation.first_action, simulation.exploring_starts)
+    cut_at = first_cut(sampler, estimand) or (negligible_after(estimand.gamma) if estimand.gamma < 1 else None)
+    return partial(Discovery, known, guide, start, cut_at, simulation.max_steps, **options)
+
+
+def first_cut(sampler: Sampler, estimand: Estimand) -> int | None:
+    return min(filter(None, (sampler.limit(estimand.time_limit), estimand.lookahead)), default=None)
 
 
 def negligible_after(gamma: float) -> int:

@@ -1,7 +1,6 @@
-"""Value tables from an environment, which keep moments and no episodes. So does the mean return of whole episodes."""
+"""Value tables from an environment, which keep moments and no episodes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
+from mcrs.core.space import Space
 from mcrs.core.table import Table
 from mcrs.core.types import Flags
 from mcrs.engine.moments import ModelSpread
@@ -18,16 +18,18 @@ from mcrs.environments.model import ModelSampler
 from mcrs.environments.rollout import record_all
 from mcrs.environments.sampler import Sampler, start_at
 from mcrs.evaluation.request import Request, refuse
-from mcrs.evaluation.simulated import PlayPlan, doublings, negligible_after
+from mcrs.evaluation.simulated import doublings, negligible_after
 from mcrs.evaluation.tables import empty_sums, prediction_spec
 from mcrs.models.ratios import table_ratios
 from mcrs.models.tabular import TabularModel
 from mcrs.models.tallies import Tallies
 from mcrs.models.value_models import from_given_table, from_table
-from mcrs.results.estimate import Estimate, episode_estimate
 from mcrs.results.sums import TableSums
 from mcrs.results.values import Values
 from mcrs.results.verdict import IN_RANGE, TRUE_TAIL
+
+type Adder = Callable[[int, _native.Counts], None]
+"""Plays so many more episodes, into some moments and the counts."""
 
 FITTING_EPISODES, FITTING_STEPS = 100_000, 2_000_000  # at most, for a value model of an environment
 
@@ -60,8 +62,6 @@ def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -
     spec = prediction_spec(request, cells, space, ratios, value_model, window)
     totals = empty_sums(request, spec, sampler, target, (seed,))
     totals.question["the environment"] = sampler.digest
-    limit = sampler.time_limit
-    remarks = () if limit is None else (f"These are values without the time limit of {limit:,} steps.",)
 
     def sums_of(counts: _native.Counts) -> TableSums:
         moments, spread, exact = totals.moments.current(), None, None
@@ -73,52 +73,37 @@ def simulate_table(sampler: Sampler, request: Request, cells: Cells, run: Run) -
             visited = np.flatnonzero(moments.summary.visits.reshape(len(space.states), -1).any(axis=1))
             target.require_support(behavior, visited)
             target.require_defined(visited)
-        return _filled(totals, request, counts, spread, moments=moments, exact=exact, remarks=remarks)
+        return filled(totals, request, counts, spread, moments=moments, exact=exact, remarks=limit_remarks(sampler))
 
     wanted = None if simulation.tolerance is None else _reachable_entries(sampler, behavior, play, by_pair)
-    return _simulate(sampler, request, run, (play, spec), totals, sums_of, Values, wanted)
+    return simulate(request, run, adder(play, spec, space, totals, run), sums_of, Values, wanted)
 
 
-def simulate_mean_return(sampler: Sampler, request: Request, run: Run) -> Estimate:
-    plan, estimand, seed = PlayPlan(sampler, request), request.estimand, draw_seed(request.rng)
-    play = plan.play._replace(accepts_truncation=estimand.tail is not None)
-    policy, start, limit = plan.actor, play.start, plan.time_limit
-    if isinstance(sampler, ModelSampler) and play.cut_at is None:
-        refuse(estimand, "where no episode is cut short", "tail")
-    spec = prediction_spec(request, "episode", sampler.space, None, None, None)
-    totals, starts = empty_sums(request, spec, sampler, policy, (seed,)), None
-    if start is not None:
-        starts = _native.digest(np.concatenate([start.cells, start.probabilities, [start.by_pair]]).view(np.uint8))
-    totals.question.update({"the environment": sampler.digest, "start": starts, "time_limit": limit})
+def adder(play: PlaySpec, spec: PredictionSpec, space: Space, totals: TableSums, run: Run) -> Adder:
+    task = partial(_native.predict, play, spec)
 
-    def sums_of(counts: _native.Counts) -> TableSums:
-        moments, spread, exact = totals.moments.current(), plan.spread(policy, counts.steps), None
-        if isinstance(sampler, ModelSampler) and start and spread and np.isnan(moments.summary.standard_error):
-            value = float(moments.summary.value)
-            exact = np.array(sampler.model.always_returns(policy.native, estimand.gamma, start, limit, value))
-        return _filled(totals, request, counts, spread, moments=moments, exact=exact)
+    def add(episodes: int, counts: _native.Counts) -> None:
+        with space.labelling:
+            run.drive(task, totals.seeds[0], counts, episodes, totals.moments.sums.ravel())
 
-    estimate = _simulate(sampler, request, run, (play, spec), totals, sums_of, episode_estimate)
-    return estimate if request.uncertainty.method else replace(estimate, confidence_interval=None)
+    return add
 
 
-def _simulate[T](
-    sampler: Sampler,
+def simulate[T](
     request: Request,
     run: Run,
-    job: tuple[PlaySpec, PredictionSpec],
-    totals: TableSums,
+    add: Adder,
     sums_of: Callable[[_native.Counts], TableSums],
     result_of: Callable[[TableSums], T],
     wanted: Flags | None = None,
 ) -> T:
     """Plays the episodes asked for or, with a tolerance, doubles them until every `wanted` entry meets it."""
-    simulation, (seed,), task = request.simulation, totals.seeds, partial(_native.predict, *job)
-    counts, checked = _native.Counts(), None
-    with run.until_interrupted(), sampler.space.labelling:
+    sampler, simulation, counts, checked = request.source, request.simulation, _native.Counts(), None
+    assert isinstance(sampler, Sampler)
+    with run.until_interrupted():
         for episodes in doublings(sampler, simulation, counts, run):
             checked = None
-            run.drive(task, seed, counts, episodes - counts.episodes, totals.moments.sums.ravel())
+            add(episodes - counts.episodes, counts)
             if simulation.tolerance is not None:
                 sums = sums_of(counts)
                 basis = sums.basis()
@@ -130,7 +115,7 @@ def _simulate[T](
     return run.finish(lambda: result_of(checked or sums_of(counts)), has_work=counts.episodes > 0)
 
 
-def _filled(
+def filled(
     totals: TableSums, request: Request, counts: _native.Counts, model: ModelSpread | None, **fields: object
 ) -> TableSums:
     assumed = [] if (model is not None and model.is_complete) or totals.return_range is not None else [IN_RANGE]
@@ -138,6 +123,11 @@ def _filled(
         assumed.append(TRUE_TAIL)
     sums = totals._replace(episodes=counts.episodes, steps=counts.steps, model=model, assumptions=(*assumed,), **fields)
     return sums.in_range()
+
+
+def limit_remarks(sampler: Sampler) -> tuple[str, ...]:
+    limit = sampler.time_limit
+    return () if limit is None else (f"These are values without the time limit of {limit:,} steps.",)
 
 
 def _reachable_entries(sampler: Sampler, behavior: PolicyTable, play: PlaySpec, by_pair: bool) -> Flags | None:

@@ -69,7 +69,7 @@ def empty_sums(
 def _digest(tail: Table, source: object) -> int:
     values = (
         tail.under("tail", source.space)
-        if isinstance(source, (Sampler, Log)) and source.space.is_ordered
+        if isinstance(source, (Sampler, Log)) and source.space.is_ordered and not source.space.is_open
         else tail.values
     )
     return _native.digest(np.ascontiguousarray(values).view(np.uint8))

@@ -163,7 +163,8 @@ def return_distribution(
         *keywords.learning(folds, censoring),
         needs_distribution=True,
     )
-    with request.checked().run() as run:
+    request = request.checked().acted()
+    with request.run() as run:
         return answer(request, run, _distribution)
 
 

@@ -1,0 +1,1 @@
+"""Simulators that Numba compiles. These modules cannot load without it."""

@@ -1,0 +1,128 @@
+"""The labels of a compiled simulator's states, which the engine keeps as so many 64-bit words."""
+
+import numbers
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.core.typing import Signature
+from numba.extending import intrinsic
+
+from mcrs.core.arguments import shown
+from mcrs.core.types import Ints
+from mcrs.environments.compiled.machine import Intrinsic
+
+
+def width_of(kind: types.Type) -> int:
+    """0 for what cannot be a label."""
+    if isinstance(kind, types.BaseTuple):
+        widths = [width_of(it) for it in kind]
+        return sum(widths) if all(widths) else 0
+    return int(isinstance(kind, (types.Integer, types.Boolean)))
+
+
+class WordCode:
+    """Learns the type of the labels while the loop is compiled."""
+
+    def __init__(self) -> None:
+        self._kinds: list[types.Type] = []
+
+        @intrinsic
+        def words_of(_: object, label: types.Type) -> Intrinsic:
+            """The address of its words, on the stack, and their number."""
+            return types.UniTuple(types.int64, 2)(label), self._store
+
+        self.words_of = words_of
+
+    def _store(self, context: Any, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]) -> ir.Value:
+        (kind,), word = signature.args, cgutils.int64_t
+        self._kinds.append(types.unliteral(kind))
+        words = list(_flattened(context, builder, kind, arguments[0])) if width_of(kind) else []
+        room = cgutils.alloca_once(builder, word, max(len(words), 1))
+        for place, value in enumerate(words):
+            builder.store(value, builder.gep(room, [word(place)]))
+        return context.make_tuple(builder, signature.return_type, [builder.ptrtoint(room, word), word(len(words))])
+
+    def codec(self) -> Codec:
+        kind = cpu_target.typing_context.unify_types(*self._kinds)
+        if kind is None or not width_of(kind):
+            raise TypeError(
+                "with compile=True, a state's label must be an integer, or a tuple or named tuple of them, not "
+                f"{' or '.join(dict.fromkeys(map(str, self._kinds)))}. Give the simulator an observe= that makes one"
+            )
+        return Codec(_shape(kind), width_of(kind))
+
+
+def _flattened(context: Any, builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> Iterator[ir.Value]:
+    if isinstance(kind, types.BaseTuple):
+        for place, part in enumerate(kind):
+            yield from _flattened(context, builder, part, builder.extract_value(value, place))
+    else:
+        yield context.cast(builder, value, kind, types.int64)
+
+
+@intrinsic
+def label_like(_: object, example: types.Type, address: types.Integer) -> Intrinsic:
+    """The label whose words are at the `address`."""
+    label = types.unliteral(example)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Signature, arguments: list[ir.Value]) -> ir.Value:
+        if not width_of(label):  # such a simulator has no table, so this is never run
+            return context.get_constant_null(label)
+        first, places = builder.inttoptr(arguments[1], cgutils.int64_t.as_pointer()), iter(range(width_of(label)))
+
+        def built(kind: types.Type) -> ir.Value:
+            if isinstance(kind, types.BaseTuple):
+                return context.make_tuple(builder, kind, [built(part) for part in kind])
+            word = builder.load(builder.gep(first, [cgutils.int64_t(next(places))]))
+            return context.cast(builder, word, types.int64, kind)
+
+        return built(label)
+
+    return label(example, address), generate
+
+
+type Shape = type | tuple[type, list[Shape]]
+"""`int` or `bool`; or a kind of tuple, with its parts."""
+
+
+def _shape(kind: types.Type) -> Shape:
+    if isinstance(kind, types.BaseTuple):
+        return getattr(kind, "instance_class", tuple), [_shape(part) for part in kind]
+    return bool if isinstance(kind, types.Boolean) else int
+
+
+class Codec:
+    def __init__(self, shape: Shape, width: int) -> None:
+        self._shape, self.width = shape, width
+
+    def decoded(self, words: Ints) -> Iterable[Hashable]:
+        return _decoded(self._shape, iter(words.reshape(-1, self.width).T.tolist()))
+
+    def label(self, words: Sequence[int]) -> Hashable:
+        (label,) = _decoded(self._shape, ([word] for word in words))
+        return label
+
+    def encoded(self, labels: Sequence[Hashable]) -> Ints:
+        return np.array([word for label in labels for word in _words(self._shape, label, label)], np.int64)
+
+
+def _decoded(shape: Shape, columns: Iterator[list[int]]) -> Iterable[Hashable]:
+    if not isinstance(shape, tuple):
+        return next(columns) if shape is int else map(bool, next(columns))
+    rows = zip(*[_decoded(part, columns) for part in shape[1]], strict=True)
+    return rows if shape[0] is tuple else map(shape[0]._make, rows)  # type: ignore[attr-defined]
+
+
+def _words(shape: Shape, part: object, label: object) -> Iterator[int]:
+    if isinstance(shape, tuple) and isinstance(part, tuple) and len(part) == len(shape[1]):
+        for own_shape, item in zip(shape[1], part, strict=True):
+            yield from _words(own_shape, item, label)
+    elif not isinstance(shape, tuple) and isinstance(part, (numbers.Integral, np.bool_)) and abs(int(part)) < 2**63:
+        yield int(part)
+    else:
+        raise ValueError(f"{shown(label)} is not of the kind that this simulator's states are labelled with")

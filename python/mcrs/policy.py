@@ -538,10 +538,7 @@ class Policy(HasTable, SetOnce, Result):
         action = int(row.argmax())
         return self.actions[action if row[action] == 1 else int(generator(rng).choice(len(row), p=row))]
 
-    def __call__(self, observation: object, rng: Seed = None) -> Any:
-        """The same as `act`."""
-        return self.act(observation, rng)
-
+    __call__ = act
     __iter__ = None
 
     def __getitem__(self, state: Hashable) -> Floats:
@@ -633,6 +630,8 @@ class CodePolicy(HasCode, Policy):
         if isinstance(code := self.code, Rule):
             return code.function(observation, Random(draw_seed(rng)))
         return self._drawn(self[code.observe(observation) if code.observe else plain(observation)], rng)
+
+    __call__ = act
 
     def __getitem__(self, state: Hashable) -> Floats:
         return self.guide.table(Space(Names([state]), self.actions), "the policy").probabilities[0]  # type: ignore[no-any-return]

@@ -97,7 +97,7 @@ def test_p_is_read_only_where_it_is_the_whole_truth():
     assert isinstance(mcrs.from_gymnasium(Subclass()), mcrs.Simulator)
     assert isinstance(mcrs.from_gymnasium(Subclass(), trust_p=True), mcrs.MDP)
     with pytest.raises(ValueError, match="observe="):
-        mcrs.from_gymnasium("CartPole-v1")
+        mcrs.control.on_policy(mcrs.from_gymnasium("CartPole-v1"), episodes=10)
     with pytest.raises(ValueError, match="Discrete actions"):
         mcrs.from_gymnasium("Pendulum-v1")
 

@@ -18,7 +18,7 @@ from mcrs.engine.records import PlaySpec
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.discovery import Discovery, Found, reader
 from mcrs.environments.environment import Environment, as_environment
-from mcrs.environments.sampler import Sampler, Use
+from mcrs.environments.sampler import Sampler
 from mcrs.logs.episodes import Episodes
 from mcrs.logs.log import Log
 
@@ -64,15 +64,13 @@ def rollout(
     episodes, limit, counts = whole("episodes", episodes), sampler.limit(time_limit), _native.Counts()
     if sampler.space.is_open:
         known, first = open_start(sampler, start, first_action, exploring_starts)
-        discovery = Discovery(known, guide_of(policy, sampler.space.actions), first, limit, max_steps, use=Use.LOGGING)
+        discovery = Discovery(known, guide_of(policy, sampler.space.actions), first, limit, max_steps)
         play_all = partial(record_open, discovery)
     else:
         player, first = playable(policy, sampler.space), sampler.start(start, first_action, exploring_starts)
         if limit is None:
             sampler.may_never_end(player, first, 1.0)
-        play_all = partial(
-            record, sampler.space, player, sampler.play(player, first, limit, max_steps, use=Use.LOGGING)
-        )
+        play_all = partial(record, sampler.space, player, sampler.play(player, first, limit, max_steps))
     with sampler.run(Resources(threads, executor, progress)) as run:
         run.total = episodes
         log = play_all(episodes, draw_seed(rng), counts, run)

@@ -28,9 +28,8 @@ class Use(enum.Enum):
 
     JUDGING = 0
     LEARNING = 1
-    LOGGING = 2
-    PAIRING = 3
-    SCOUTING = 4
+    PAIRING = 2
+    SCOUTING = 3
 
 
 class Sampler(abc.ABC):

@@ -64,6 +64,8 @@ class Pairing:
             for name in request.queries
         }
         self.counts = {name: _native.Counts() for name in self.means}
+        self.paired = _native.Counts()
+        """Of the episodes that all the policies have played, with the first one's steps."""
         totals, bounds = next(iter(self.means.values())).totals, request.estimand.return_range
         reach = bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0])
         blank = totals._replace(confidence_level=level, return_range=reach, bounds=reach or ())
@@ -73,45 +75,46 @@ class Pairing:
         }
 
     def compared(self) -> Comparison:
-        (name, first), *others = self.means.items()
-        simulation, counts = self.request.simulation, _native.Counts()
-        for _, mean in others:
+        (first, *others), simulation, paired = self.means.values(), self.request.simulation, self.paired
+        for mean in others:
             mean.request.run()  # which checks the simulator under that policy
         with first.request.run() as run:
             with run.until_interrupted():
-                for episodes in doublings(first.sampler, simulation, counts, run):
-                    while (left := episodes - counts.episodes) > 0:
-                        self._add(min(left, max(counts.episodes, FIRST_WAVE), 1 + MOST_RETURNS // len(self.means)), run)
-                        counts.episodes, counts.steps = self.counts[name].episodes, self.counts[name].steps
+                for episodes in doublings(first.sampler, simulation, paired, run):
+                    while (left := episodes - paired.episodes) > 0:
+                        self._add(min(left, max(paired.episodes, FIRST_WAVE), 1 + MOST_RETURNS // len(self.means)), run)
                     if simulation.tolerance is not None and self._result().converged:
                         break
-            return run.finish(self._result, has_work=counts.episodes > 0)
+            return run.finish(self._result, has_work=any(it.episodes for it in self.counts.values()))
 
     def _add(self, episodes: int, run: Run) -> None:
-        counts, done, returns = copy.deepcopy(self.counts), next(iter(self.counts.values())).episodes, {}
-        for place, (name, mean) in enumerate(self.means.items()):
-            with run.showing(lambda played, place=place: done + (place * episodes + played - done) // len(counts)):  # type: ignore[misc]
-                returns[name] = mean.returns(run, episodes, counts[name])
+        done, returns = self.paired.episodes, {}
         for name, mean in self.means.items():
+            counts = copy.copy(self.counts[name])
+            with run.showing(lambda played: done + (len(returns) * episodes + played - done) // len(self.means)):
+                returns[name] = mean.returns(run, episodes, counts)
             add_returns(mean.totals, returns[name])
+            self.counts[name] = counts
         for (own, other), totals in self.differences.items():
             add_returns(totals, returns[own] - returns[other])
-        self.counts = counts
+        self.paired.episodes, self.paired.steps = done + episodes, next(iter(self.counts.values())).steps
 
     def _result(self) -> Comparison:
-        sums = {name: mean.sums(self.counts[name]) for name, mean in self.means.items()}
-        values = {name: mean.estimate(sums[name]) for name, mean in self.means.items()}
+        played = {name: mean for name, mean in self.means.items() if self.counts[name].episodes}
+        values = {name: mean.estimate(mean.sums(self.counts[name])) for name, mean in played.items()}
+        estimates = {(name, self.estimator): it for name, it in values.items()}
+        if not self.paired.episodes:
+            return Comparison(estimates, {}, None)
         differences = Differences(self.means, partial(self._difference, values))
         tolerance, converged = self.request.simulation.tolerance, None
         if tolerance is not None:
             converged = all(meets(differences[pair], tolerance) for pair in self.differences)
-        estimates = {(name, self.estimator): it for name, it in values.items()}
         return Comparison(estimates, {}, None, converged, differences)
 
     def _difference(self, values: dict[Hashable, Estimate], own: Hashable, other: Hashable) -> Estimate:
         totals, mean = self.differences[own, other], self.means[own]
         exact = np.array(True) if mean.plays_as(self.means[other]) else None
-        sums = filled(totals, self.request, self.counts[own], None, moments=totals.moments.current(), exact=exact)
+        sums = filled(totals, self.request, self.paired, None, moments=totals.moments.current(), exact=exact)
         paired = mean.estimate(sums)
         # Where the two seldom differ, the episodes that show it may be too few. Their own intervals still bound it.
         if not paired.reliable and values[own].reliable and values[other].reliable:

@@ -80,7 +80,8 @@ class Request(NamedTuple):
             return self
         assert isinstance(self.source, Sampler)
         ((name, query),), own = self.queries.items(), self.simulation
-        needs_states |= own.start is not None or own.exploring_starts or isinstance(self.estimand.tail, Table)
+        has_start = own.start is not None or own.exploring_starts is not False
+        needs_states |= has_start or isinstance(self.estimand.tail, Table)
         source, policy = self.source.acted_by(query.policy, needs_states=needs_states)
         return self._replace(source=source, queries={name: query._replace(policy=policy)})
 

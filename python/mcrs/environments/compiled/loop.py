@@ -156,7 +156,8 @@ def compiled_loop(functions: Functions, moves: Moves, code: WordCode | None) -> 
                         is_over = word * np.uint64(spans[2 * index + 1]) >= thresholds[2 * slot]
                         pair = np.int64(sides[4 * slot + 2 + is_over])
                 else:
-                    if (action := choose(session, index, word)) == FAILED:
+                    action = choose(session, index, word)
+                    if action == FAILED:
                         return
                     pair = index * n_actions + action
 

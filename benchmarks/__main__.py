@@ -6,7 +6,7 @@ import os
 
 SUITES = {
     "yardstick": ["simulation", "logs"],
-    "all": ["simulation", "logs", "scans", "simulators", "overheads", "operations"],
+    "all": ["simulation", "logs", "scans", "simulators", "written", "overheads", "operations"],
     "trust": ["coverage", "markov", "trials", "confidence", "confounded", "improvement", "sensitivity"],
     **{
         name: [name]
@@ -15,6 +15,7 @@ SUITES = {
             "logs",
             "scans",
             "simulators",
+            "written",
             "overheads",
             "operations",
             "scope_rl",

@@ -32,6 +32,20 @@ class Recorder:
         )
 
 
+def follow_off_policy(expected, episode, learned):
+    """Within an episode the engine keeps an action that ties, and the draw that it shows comes afterwards."""
+    keeping = copy.deepcopy(expected)
+    keeping.draw = lambda state, best: (
+        keeping.greedy[state] if keeping.greedy[state] in best else expected.draw(state, best)
+    )
+    keeping.off_policy(episode)
+    expected.off_policy(episode)
+    if not np.allclose(np.nan_to_num(learned.q), expected.q, atol=1e-12):
+        expected.q, expected.weights = keeping.q, keeping.weights
+        for step in episode.steps:
+            expected.improve(step.state)
+
+
 @pytest.mark.parametrize("recency", [0, 2])
 @pytest.mark.parametrize("visits", ["first", "every"])
 @pytest.mark.parametrize("method", ["exploring_starts", "on_policy", "off_policy"])
@@ -52,19 +66,9 @@ def test_episode_by_episode(method, visits, recency):
     for _ in range(300):
         episode = recorder.take(lambda state, action: expected.probability(state, action, epsilon))
         assert all(step.behavior_prob > 0 for step in episode.steps[1:])
-        if method == "off_policy":
-            keeping = copy.deepcopy(expected)
-            keeping.draw = lambda state, best, own=keeping.greedy: (
-                own[state] if own[state] in best else draw(state, best)
-            )
-            expected.off_policy(episode), keeping.off_policy(episode)
-            # Within an episode the engine keeps an action that ties. The draw that it shows comes afterwards.
-            if not np.allclose(np.nan_to_num(learned.q), expected.q, atol=1e-12):
-                expected, keeping.draw = keeping, draw
-                for step in episode.steps:
-                    expected.improve(step.state)
-        else:
-            expected.on_policy(episode, epsilon)
+        follow_off_policy(expected, episode, learned) if method == "off_policy" else expected.on_policy(
+            episode, epsilon
+        )
         np.testing.assert_allclose(np.nan_to_num(learned.q), expected.q, atol=1e-12)
         np.testing.assert_array_equal(np.isnan(learned.q), np.array(expected.weights) == 0)
         assert learned.behavior.probabilities.argmax(axis=1).tolist() == expected.greedy

@@ -4,6 +4,7 @@ import functools
 import inspect
 import linecache
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
@@ -93,6 +94,8 @@ class Branching(Draws):
             self._spend(len(forks[-1].values) - 1)
             if depth >= LONG_PATH and forks[-1].chance < NEGLIGIBLE_PATH:
                 raise _Negligible
+            if depth > MAX_DRAWS:
+                raise _endless()
         fork = forks[depth]
         return fork.values[fork.place]
 
@@ -109,7 +112,7 @@ class Branching(Draws):
         return self.several("random", None, None, size) if size is not None else self._continuous(0.0, 1.0)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Any:
-        if size is not None or np.ndim(low) or np.ndim(high):
+        if size is not None or _is_array(low) or _is_array(high):
             return self.several("uniform", low, high, size)
         _checker.uniform(low, high)
         return low if low == high else self._continuous(low, high - low)
@@ -230,11 +233,21 @@ def _endless() -> ValueError:
     return ValueError(f"one call has drawn {MAX_DRAWS:,} times, and may never end ({_at(_caller())})")
 
 
+OPERATIONS: dict[np.ufunc, Callable[..., object]] = {
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+}
+
+
 class Continuous:
     """`shift` + `scale` × a uniform fraction, of which only what comparisons have shown is settled."""
 
     __slots__ = "_bounds", "_line", "_rng", "_scale", "_shift"
-    __array_priority__ = 1000.0
 
     def __init__(self, rng: Branching, bounds: list[float], shift: float, scale: float, line: Line) -> None:
         self._rng, self._bounds, self._shift, self._scale, self._line = rng, bounds, shift, scale, line
@@ -243,7 +256,9 @@ class Continuous:
         raise _refusal("a continuous draw is used other than in a comparison", self._line)
 
     def __lt__(self, limit: Any) -> Any:
-        if type(limit) is not float and np.ndim(limit):
+        if limit is self:
+            return False
+        if _is_array(limit):
             return np.array([self < it for it in limit])
         fraction, (low, high) = (float(limit) - self._shift) / self._scale, self._bounds
         if low < fraction < high:
@@ -254,7 +269,7 @@ class Continuous:
         return is_under == (self._scale > 0)
 
     def __gt__(self, limit: Any) -> Any:
-        return (self < limit) ^ True
+        return limit is not self and (self < limit) ^ True
 
     def _moved(self, shift: float, scale: float) -> Continuous | float:
         return Continuous(self._rng, self._bounds, shift, scale, self._line) if scale else shift
@@ -291,8 +306,9 @@ class Continuous:
     __float__ = __index__ = __bool__ = __round__ = __abs__ = __pow__ = __rpow__ = __rtruediv__ = refuse
     __mod__ = __floordiv__ = __eq__ = __hash__ = __reduce_ex__ = refuse
 
-    def __getattr__(self, name: str) -> NoReturn:
-        """NumPy's functions look for a method with their own name."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self.refuse()
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
+        """NumPy's numbers do as Python's do, and its other functions are refused."""
+        if (operation := OPERATIONS.get(ufunc)) is None or method != "__call__" or options:
+            self.refuse()
+        left, right = (it.tolist() if isinstance(it, (np.ndarray, np.generic)) else it for it in inputs)
+        return operation(left, right)

@@ -41,7 +41,8 @@ def indexed(
         for action in own_legal(state):  # type: ignore[misc]
             if isinstance(action, (bool, np.bool_)) and not has_flags:
                 raise ActionError(state, action, MASK)
-            if (index := place(action)) < 0:
+            index = place(action)
+            if index < 0:
                 raise ActionError(state, action, UNKNOWN)
             found.append(index)
         return found
@@ -65,7 +66,8 @@ def indexed(
 
     def rule(state: object, rng: object) -> int:
         action = own_rule(state, rng)  # type: ignore[misc]
-        if (index := place(action)) < 0 or not is_legal(state, index):
+        index = place(action)
+        if index < 0 or not is_legal(state, index):
             raise ActionError(state, action, ILLEGAL)
         return index
 

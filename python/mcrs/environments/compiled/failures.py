@@ -11,7 +11,7 @@ from mcrs.environments.functions import Functions
 
 LIBRARIES = tuple(str(Path(it).parent) for it in (numba.__file__, Path(mcrs.core.__file__).parent))
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-PLACE = re.compile(r'File "([^"\n]+)", line (\d+)')
+PLACE = re.compile(r'(?:File "|Raised from )([^"\n]+?)(?:", line | \()(\d+)')
 NOISE = re.compile(r"Failed in \w+ mode pipeline \(step: [^\n]*\)\n?")
 RNG_METHODS = "random, integers, uniform, normal, exponential, poisson, binomial, choice, shuffle and permutation"
 
@@ -39,6 +39,12 @@ def _cause(text: str) -> str:
         return f"reset, reset_to and step must all give one type of state, not {found[1]} and {found[2]}"
     if found := re.search(r"TypingError: ((?:step must|with n_states|rng\.)[^\n]*)", text):
         return found[1]
-    lines = [line.strip() for line in text.splitlines() if line.strip()] or ["it gives no reason"]
+    lines = [line.strip() for line in text.splitlines() if line.strip() and "Resolution failure" not in line] or [
+        "it gives no reason"
+    ]
     # What has no implementation is on a line of its own.
-    return f"no implementation of {lines[1].removeprefix('>>> ')}" if lines[0].startswith("No impl") else lines[0]
+    return (
+        f"no implementation of {lines[1].removeprefix('>>> ')}"
+        if lines[0].startswith("No impl")
+        else lines[0].split(" Raised from")[0]
+    )

@@ -39,7 +39,7 @@ class WordCode:
         self.words_of = words_of
 
     def _store(self, context: Any, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]) -> ir.Value:
-        (kind,), word = signature.args, cgutils.int64_t
+        (kind,), word = signature.args, cgutils.intp_t
         self._kinds.append(types.unliteral(kind))
         words = list(_flattened(context, builder, kind, arguments[0])) if width_of(kind) else []
         room = cgutils.alloca_once(builder, word, max(len(words), 1))
@@ -73,12 +73,12 @@ def label_like(_: object, example: types.Type, address: types.Integer) -> Intrin
     def generate(context: Any, builder: ir.IRBuilder, _: Signature, arguments: list[ir.Value]) -> ir.Value:
         if not width_of(label):  # such a simulator has no table, so this is never run
             return context.get_constant_null(label)
-        first, places = builder.inttoptr(arguments[1], cgutils.int64_t.as_pointer()), iter(range(width_of(label)))
+        first, places = builder.inttoptr(arguments[1], cgutils.intp_t.as_pointer()), iter(range(width_of(label)))
 
         def built(kind: types.Type) -> ir.Value:
             if isinstance(kind, types.BaseTuple):
                 return context.make_tuple(builder, kind, [built(part) for part in kind])
-            word = builder.load(builder.gep(first, [cgutils.int64_t(next(places))]))
+            word = builder.load(builder.gep(first, [cgutils.intp_t(next(places))]))
             return context.cast(builder, word, types.int64, kind)
 
         return built(label)

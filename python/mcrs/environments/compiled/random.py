@@ -94,14 +94,16 @@ def _exponential(rng: RandomType, scale: float, _: int) -> types.float64:
 
 @inlined
 def _poisson(rng: RandomType, lam: float, _: int) -> types.int64:
-    if (count := poisson_of(next_word(rng), lam)) < 0:
+    count = poisson_of(next_word(rng), lam)
+    if count < 0:
         raise ValueError(BAD_POISSON)
     return count
 
 
 @inlined
 def _binomial(rng: RandomType, n: int, p: float) -> types.int64:
-    if (count := binomial_of(next_word(rng), n, p)) < 0:
+    count = binomial_of(next_word(rng), n, p)
+    if count < 0:
         raise ValueError(BAD_BINOMIAL)
     return count
 

@@ -55,8 +55,10 @@ def pig(state, action, rng):
     banked, held, turn = state
     roll = rng.integers(6) + 1 if action == 1 else 0
     if roll > 1:
-        return (banked, held + roll, turn), 1.0 * (banked + held + roll >= 30), banked + held + roll >= 30
-    return (banked + held * (roll == 0), 0, turn + 1), 0.0, turn == 3
+        has_won = banked + held + roll >= 30
+        return (banked, held + roll, turn), 1.0 * (held + roll) * has_won, has_won
+    kept = held * (roll == 0)
+    return (banked + kept, 0, turn + 1), 1.0 * kept, turn == 3
 
 
 def route(state, action, rng):

@@ -206,13 +206,18 @@ fn fill_terms_and_firsts<R: Recursion>(
     cell: impl Fn(u32) -> usize,
 ) -> usize {
     let (terms, firsts, mut found) = (&mut terms[..steps.len()], &mut firsts[..steps.len()], 0);
-    for (i, step) in steps.iter().enumerate() {
+    for (i, (step, is_first)) in steps.iter().zip(&mut *firsts).enumerate() {
         let back = steps.len() - 1 - i;
         terms[back] = recursion.back(steps[back], back, inputs);
-        // SAFETY: `found` is at most `i`, and there is a place for every step.
-        unsafe { *firsts.get_unchecked_mut(found) = i as u32 };
-        found += usize::from(std::mem::replace(&mut times[cell(step.row)], now) < now);
+        *is_first = u32::from(std::mem::replace(&mut times[cell(step.row)], now) < now);
         now += u32::from(step.next.ends());
+    }
+    // In the loop above, each look-up would wait to learn where the one before had put its entry.
+    for i in 0..firsts.len() {
+        let is_first = firsts[i];
+        // SAFETY: `found` is at most `i`.
+        unsafe { *firsts.get_unchecked_mut(found) = i as u32 };
+        found += is_first as usize;
     }
     found
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use super::newcomers::Newcomers;
 use crate::error::{Error, Result};
-use crate::generate::{Agent, Answer, Position, Simulator};
+use crate::generate::{Agent, Answer, Position, Simulator, WordTable};
 use crate::luck::{self, Luck};
 
 /// `play(session, tables)` uses their addresses only during the call. It hands the session to one of the functions
@@ -35,6 +35,7 @@ impl Compiled {
     pub fn play(&self, agent: &mut Agent, newcomers: Option<&mut Newcomers>) -> Result<()> {
         let ((greedy, epsilon), policy) = (agent.greedy(), agent.source.policy);
         let [spans, slots] = policy.alias.addresses().map(|address| address as u64);
+        let labels = newcomers.as_ref().and_then(|it| it.known_words()).map_or([0; 3], WordTable::layout);
         // In the order that the loop reads them.
         let tables = [
             agent.luck.0,
@@ -48,6 +49,10 @@ impl Compiled {
             epsilon,
             spans,
             slots,
+            (policy.alias.slots().len() == policy.probabilities.len()).into(),
+            labels[0],
+            labels[1],
+            labels[2],
         ];
         let mut session = Session { position: agent.position, steps: 0, agent, newcomers, start: None, error: None };
         let addresses = ((&raw mut session).expose_provenance(), tables.as_ptr().expose_provenance());
@@ -114,7 +119,11 @@ extern "C" fn record(
 
 /// The address of a known state's label.
 extern "C" fn label_of(session: &mut Session, index: i64) -> usize {
-    session.newcomers.as_ref().map_or(0, |it| it.words_of(index as usize).as_ptr().expose_provenance())
+    session
+        .newcomers
+        .as_ref()
+        .and_then(|it| it.known_words())
+        .map_or(0, |table| table.label(index as usize).as_ptr().expose_provenance())
 }
 
 /// The index of a label, if it has been met.
@@ -122,18 +131,9 @@ extern "C" fn label_of(session: &mut Session, index: i64) -> usize {
 /// # Safety
 /// `label` has `width` words.
 unsafe extern "C" fn find(session: &mut Session, label: *const i64, width: usize) -> i64 {
-    let Some(newcomers) = &session.newcomers else { return NONE };
     // SAFETY: the caller's promise.
-    let find = |width| newcomers.find_words(unsafe { std::slice::from_raw_parts(label, width) });
-    // A constant width unrolls the loops.
-    let found = match width {
-        1 => find(1),
-        2 => find(2),
-        3 => find(3),
-        4 => find(4),
-        _ => find(width),
-    };
-    found.map_or(NONE, i64::from)
+    let label = unsafe { std::slice::from_raw_parts(label, width) };
+    session.newcomers.as_ref().and_then(|newcomers| newcomers.find_words(label)).map_or(NONE, i64::from)
 }
 
 /// Marks an action as legal in the current state.

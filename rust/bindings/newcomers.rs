@@ -70,23 +70,13 @@ impl<'a> Newcomers<'a> {
         self.admit()
     }
 
-    /// Of a known state of a compiled simulator.
-    pub fn words_of(&self, index: usize) -> &[i64] {
-        words(self.known).map_or(&[], |table| table.label(index))
+    pub fn known_words(&self) -> Option<&WordTable> {
+        words(self.known)
     }
 
-    #[inline(always)]
     pub fn find_words(&self, label: &[i64]) -> Option<u32> {
-        match words(self.known)?.find(label) {
-            None => self.find_among_met(label),
-            known => known,
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn find_among_met(&self, label: &[i64]) -> Option<u32> {
-        Some(words(&self.met)?.find(label)? + self.known.policy.n_states() as u32)
+        let among_met = || Some(words(&self.met)?.find(label)? + self.known.policy.n_states() as u32);
+        words(self.known)?.find(label).or_else(among_met)
     }
 
     pub fn meet_words(&mut self, label: &[i64]) -> Result<u32> {

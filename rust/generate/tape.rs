@@ -1,4 +1,6 @@
-//! Episodes that have been played, and are kept until their states have been numbered.
+//! Episodes that have been played, and are kept until their states have been numbered. A tape is read once.
+
+use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,8 @@ pub struct Tape {
 
 #[derive(Serialize, Deserialize)]
 struct Kept {
-    steps: Vec<Step>,
+    /// Its one reader may change them in place.
+    steps: Mutex<Vec<Step>>,
     first_episode: u64,
     episodes: u64,
     may_be_cut: bool,
@@ -27,7 +30,7 @@ impl Sink for Tape {
         let episodes = block.steps.iter().map(|step| u64::from(step.next.ends())).sum();
         let mut steps = Vec::new();
         memory::append(&mut steps, block.steps)?;
-        self.push(Kept { steps, first_episode: 0, episodes, may_be_cut: block.may_be_cut });
+        self.push(Kept { steps: Mutex::new(steps), first_episode: 0, episodes, may_be_cut: block.may_be_cut });
         Ok(())
     }
 }
@@ -49,7 +52,9 @@ impl Tape {
             return;
         }
         let (by_state, new) = (Divisor::new(n_actions), |state: usize| indices.get(state.wrapping_sub(known)));
-        for step in self.blocks.iter_mut().flat_map(|block| &mut block.steps) {
+        for step in
+            self.blocks.iter_mut().flat_map(|block| block.steps.get_mut().unwrap_or_else(PoisonError::into_inner))
+        {
             let state = by_state.divide(step.row);
             if let Some(index) = new(state) {
                 step.row = step.row - (state * n_actions) as u32 + index * n_actions as u32;
@@ -63,32 +68,26 @@ impl Tape {
 
 impl Kept {
     /// The number of steps before an episode, which may lie outside the block.
-    fn steps_before(&self, episode: u64) -> usize {
+    fn steps_before(&self, steps: &[Step], episode: u64) -> usize {
         match episode.saturating_sub(self.first_episode) {
-            before if before >= self.episodes => self.steps.len(),
-            before => self.steps.split_inclusive(|step| step.next.ends()).take(before as usize).map(<[_]>::len).sum(),
+            before if before >= self.episodes => steps.len(),
+            before => steps.split_inclusive(|step| step.next.ends()).take(before as usize).map(<[_]>::len).sum(),
         }
     }
 }
 
 impl Source for &Tape {
-    fn play(
-        &self,
-        request: Request,
-        lanes: &mut Lanes,
-        sink: &mut dyn Sink,
-        interrupts: &mut Interrupts,
-    ) -> Result<u64> {
+    fn play(&self, request: Request, _: &mut Lanes, sink: &mut dyn Sink, interrupts: &mut Interrupts) -> Result<u64> {
         let (first, mut count) = (request.chunk.first_episode, 0);
         let last = first + request.chunk.episodes;
         let skipped = self.blocks.partition_point(|block| block.first_episode + block.episodes <= first);
         for block in self.blocks[skipped..].iter().take_while(|block| block.first_episode < last) {
             interrupts.check()?;
-            let wanted = &block.steps[block.steps_before(first)..block.steps_before(last)];
-            let steps = memory::scratch(&mut lanes.open[0], wanted.len())?;
-            steps.copy_from_slice(wanted);
-            sink.take(Block { steps, has_actions: true, may_be_cut: block.may_be_cut, first_row: 0 }, interrupts)?;
+            let mut all = block.steps.lock().unwrap_or_else(PoisonError::into_inner);
+            let wanted = block.steps_before(&all, first)..block.steps_before(&all, last);
             count += wanted.len() as u64;
+            let steps = &mut all[wanted];
+            sink.take(Block { steps, has_actions: true, may_be_cut: block.may_be_cut, first_row: 0 }, interrupts)?;
         }
         Ok(count)
     }

@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::memory;
 
-/// Each step waits for a look-up, and a collision is a mispredicted branch: so at most one slot in this many is used.
-const SPARSENESS: usize = 4;
+/// A collision takes a call and a mispredicted branch: so at most one slot in this many is used, in a small table and
+/// in a large one.
+const SPARSENESS: [usize; 2] = [64, 4];
+const SMALL: usize = 1 << 16;
 
 /// A hash table with linear probing.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +31,13 @@ impl WordTable {
 
     pub fn words(&self) -> &[i64] {
         &self.words
+    }
+
+    /// For compiled code, which tries a label's first slot itself: the address of the slots, the shift that takes a
+    /// 64-bit hash to one, and the address of the words.
+    pub fn layout(&self) -> [u64; 3] {
+        let (slots, words) = (self.slots.as_ptr().expose_provenance(), self.words.as_ptr().expose_provenance());
+        [slots as u64, (64 - self.slots.len().ilog2()).into(), words as u64]
     }
 
     #[inline(always)]
@@ -56,7 +65,7 @@ impl WordTable {
     pub fn push(&mut self, label: &[i64]) -> Result<()> {
         memory::append(&mut self.words, label)?;
         let count = self.words.len() / self.width;
-        if SPARSENESS * count > self.slots.len() {
+        if SPARSENESS[usize::from(self.slots.len() >= SMALL)] * count > self.slots.len() {
             let larger = memory::zeros(2 * self.slots.len())?;
             let old = std::mem::replace(&mut self.slots, larger);
             old.into_iter().filter(|slot| slot[1] > 0).for_each(|slot| self.place(slot));

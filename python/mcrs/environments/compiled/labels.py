@@ -14,7 +14,8 @@ from numba.extending import intrinsic
 
 from mcrs.core.arguments import shown
 from mcrs.core.types import Ints
-from mcrs.environments.compiled.machine import Intrinsic
+from mcrs.environments.compiled.machine import Intrinsic, at_once, inlined, memory_at, usually
+from mcrs.environments.compiled.random import WORD
 
 
 def width_of(kind: types.Type) -> int:
@@ -33,19 +34,16 @@ class WordCode:
 
         @intrinsic
         def words_of(_: object, label: types.Type) -> Intrinsic:
-            """The address of its words, on the stack, and their number."""
-            return types.UniTuple(types.int64, 2)(label), self._store
+            """A tuple of 64-bit integers."""
+            return types.UniTuple(types.int64, max(width_of(label), 1))(label), self._generate
 
         self.words_of = words_of
 
-    def _store(self, context: Any, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]) -> ir.Value:
-        (kind,), word = signature.args, cgutils.intp_t
+    def _generate(self, context: Any, builder: ir.IRBuilder, signature: Signature, given: list[ir.Value]) -> ir.Value:
+        (kind,) = signature.args
         self._kinds.append(types.unliteral(kind))
-        words = list(_flattened(context, builder, kind, arguments[0])) if width_of(kind) else []
-        room = cgutils.alloca_once(builder, word, max(len(words), 1))
-        for place, value in enumerate(words):
-            builder.store(value, builder.gep(room, [word(place)]))
-        return context.make_tuple(builder, signature.return_type, [builder.ptrtoint(room, word), word(len(words))])
+        words = _flattened(context, builder, kind, given[0]) if width_of(kind) else [cgutils.intp_t(0)]
+        return context.make_tuple(builder, signature.return_type, list(words))
 
     def codec(self) -> Codec:
         kind = cpu_target.typing_context.unify_types(*self._kinds)
@@ -63,6 +61,31 @@ def _flattened(context: Any, builder: ir.IRBuilder, kind: types.Type, value: ir.
             yield from _flattened(context, builder, part, builder.extract_value(value, place))
     else:
         yield context.cast(builder, value, kind, types.int64)
+
+
+@intrinsic
+def address_of(_: object, words: types.UniTuple) -> Intrinsic:
+    """Of a copy on the stack."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Signature, arguments: list[ir.Value]) -> ir.Value:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, arguments[0]), cgutils.intp_t)
+
+    return types.int64(words), generate
+
+
+@inlined
+def at_first_try(words: tuple[int, ...], slots: int, shift: int, known: int) -> int:
+    """The index of a label, if it is in the first slot that `WordTable::find` would try; or −1."""
+    mixed = np.uint64(0)
+    for place in range(len(words)):
+        mixed = ((mixed << np.uint64(26) | mixed >> np.uint64(38)) ^ np.uint64(words[place])) * WORD
+    index = np.int64(memory_at(slots, np.uint32)[2 * np.int64(mixed >> np.uint64(shift)) + 1]) - 1
+    if not usually(index >= 0):
+        return -1
+    differences = 0
+    for place in range(len(words)):
+        differences |= words[place] ^ memory_at(known, np.int64)[index * len(words) + place]
+    return index if usually(at_once(differences) == 0) else -1  # type: ignore[return-value]
 
 
 @intrinsic

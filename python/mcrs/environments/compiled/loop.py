@@ -16,9 +16,17 @@ from numba.extending import overload
 
 from mcrs.core.labels import Labels
 from mcrs.environments.actions import indexed
-from mcrs.environments.compiled.labels import WordCode, label_like
-from mcrs.environments.compiled.machine import engine_function, high_product, inlined, memory_at, usually
-from mcrs.environments.compiled.random import STEP, WORD, counter, mix, new_random
+from mcrs.environments.compiled.labels import WordCode, address_of, at_first_try, label_like
+from mcrs.environments.compiled.machine import (
+    at_once,
+    engine_function,
+    high_product,
+    inlined,
+    memory_at,
+    select,
+    usually,
+)
+from mcrs.environments.compiled.random import STEP, WORD, first_word, mix, new_random, seek
 from mcrs.environments.functions import Functions, Moves
 
 NONE, FAILED = -1, -2  # the agent's answers that are no index
@@ -91,22 +99,25 @@ def _locator(functions: Functions, n_actions: int, code: WordCode | None) -> tup
         (lambda label, rng: reset(rng)) if is_observed else lambda label, rng: label
     )
     if code is None:
-        locate = inlined(lambda session, state: as_index(observe(state)))
+        locate = inlined(lambda session, table, state: as_index(observe(state)))
         return locate, inlined(lambda session, index, rng: reset_to(index, rng))
     words_of, may_differ = code.words_of, is_observed and legal is not None
     legal = legal or inlined(lambda state: range(n_actions))
 
     @numba.njit
-    def introduce(session: int, state: object, index: int, address: int, width: int) -> Any:
+    def ask(session: int, state: object, words: tuple[int, ...]) -> Any:
+        index = find(session, address_of(words), len(words))
+        if index >= 0 and not may_differ:
+            return index
         for action in legal(state):
             allow(session, action)
-        return meet(session, address, width) if index < 0 else confirm(session, index)
+        return meet(session, address_of(words), len(words)) if index < 0 else confirm(session, index)
 
     @inlined
-    def locate_label(session: int, state: object) -> Any:
-        address, width = words_of(observe(state))
-        index = find(session, address, width)
-        return index if usually(index >= 0 and not may_differ) else introduce(session, state, index, address, width)
+    def locate_label(session: int, table: tuple[int, int, int], state: object) -> Any:
+        words = words_of(observe(state))
+        index = -1 if may_differ else at_first_try(words, table[0], table[1], table[2])
+        return index if usually(index >= 0) else ask(session, state, words)
 
     @inlined
     def place(session: int, index: int, rng: object) -> object:
@@ -129,41 +140,52 @@ def compiled_loop(functions: Functions, moves: Moves, code: WordCode | None) -> 
         run_luck, first, last, has_start = np.uint64(tables[0]), tables[1], tables[2], tables[3]
         n_indices, n_known, defined = np.uint64(tables[4]), tables[5], memory_at(tables[6], np.uint8)
         greedy, epsilon = memory_at(tables[7], np.uint32), np.uint64(tables[8])
-        spans, thresholds = memory_at(tables[9], np.uint32), memory_at(tables[10], np.uint64)
-        sides = memory_at(tables[10], np.uint32)
+        spans, slots = memory_at(tables[9], np.uint32), memory_at(tables[10], np.uint64)
+        is_dense, labels_table = tables[11], (tables[12], tables[13], tables[14])
         now = next_check = steps = 0
         for episode in range(first, last):
             luck, position[BEGAN], action = mix(run_luck + np.uint64(episode) * WORD), now, NONE
-            counter(rng)[0] = luck
+            seek(rng, luck, first_word(luck))
+            coming = at_once(first_word(luck + STEP)), at_once(first_word(~(luck + STEP)))
             state = place(session, draw_start(session, luck), rng) if has_start else reset(rng)
-            index = locate(session, state)
+            index = locate(session, labels_table, state)
             if has_start or np.uint64(index) >= n_indices:
                 action = FAILED if is_open and index == FAILED else first_action(session, index)
                 if action == FAILED:
                     return
             while True:
                 luck += STEP
-                word = mix(~luck + WORD)
+                world_word, word = coming
+                coming = at_once(first_word(luck + STEP)), at_once(first_word(~(luck + STEP)))
                 if action >= 0:
                     pair = index * n_actions + action
                 elif has_rule:
-                    counter(rng)[0] = ~luck
+                    seek(rng, ~luck, word)
                     pair = index * n_actions + rule(state, rng)
                 elif usually((not is_open or index < n_known) and defined[index] != 0):
                     pair = np.int64(greedy[index])
                     if pair >= ALL_TIED or np.uint64(np.uint32(word)) < epsilon:
-                        slot = spans[2 * index] + high_product(word, spans[2 * index + 1])
-                        is_over = word * np.uint64(spans[2 * index + 1]) >= thresholds[2 * slot]
-                        pair = np.int64(sides[4 * slot + 2 + is_over])
+                        if is_dense:  # which saves waiting for the span
+                            slot, fraction = (
+                                index * n_actions + high_product(word, n_actions),
+                                word * np.uint64(n_actions),
+                            )
+                        else:
+                            span = at_once(np.int64(spans[2 * index + 1]))
+                            slot, fraction = spans[2 * index] + high_product(word, span), word * np.uint64(span)
+                        sides = slots[2 * slot + 1]
+                        pair = np.int64(
+                            select(fraction < slots[2 * slot], np.uint32(sides), np.uint32(sides >> np.uint64(32)))
+                        )
                 else:
                     action = choose(session, index, word)
                     if action == FAILED:
                         return
                     pair = index * n_actions + action
 
-                counter(rng)[0] = luck
+                seek(rng, luck, world_word)
                 state, reward, terminated, truncated = checked(step(state, as_given(pair - index * n_actions), rng))
-                index, action = (0 if terminated else locate(session, state)), NONE
+                index, action = (0 if terminated else locate(session, labels_table, state)), NONE
                 if usually((now < next_check) & (np.uint64(index) < n_indices) & math.isfinite(reward) & ~truncated):
                     memory_at(steps, np.int64)[2 * now] = pair | (ENDING if terminated else index << 2) << 32
                     memory_at(steps, np.float64)[2 * now + 1] = reward

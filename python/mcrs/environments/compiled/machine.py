@@ -56,3 +56,26 @@ def usually(_: object, condition: types.Boolean) -> Intrinsic:
         return builder.call(expect, [arguments[0], flag(1)])
 
     return types.boolean(types.boolean), generate
+
+
+@intrinsic
+def at_once(_: object, word: types.Integer) -> Intrinsic:
+    """The word, worked out here: the compiler would put that off until after a branch that is hard to predict."""
+
+    def generate(context: object, builder: ir.IRBuilder, _: Signature, arguments: list[ir.Value]) -> ir.Value:
+        kind = arguments[0].type
+        return builder.asm(ir.FunctionType(kind, [kind]), "", "=r,0", arguments, side_effect=True)
+
+    return word(word), generate
+
+
+@intrinsic
+def select(_: object, condition: types.Boolean, chosen: types.Integer, other: types.Integer) -> Intrinsic:
+    """Without a branch."""
+
+    def generate(context: object, builder: ir.IRBuilder, _: Signature, arguments: list[ir.Value]) -> ir.Value:
+        selection = builder.select(*arguments)
+        selection.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return selection
+
+    return chosen(types.boolean, chosen, chosen), generate

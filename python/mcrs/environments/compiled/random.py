@@ -24,7 +24,7 @@ for shared in (draws.checked_total, draws.weighted, draws.picks, draws.shuffle_i
 
 
 class RandomType(types.Type):  # type: ignore[misc]
-    """The address of the counter, on the stack."""
+    """The address of the counter and of its next word, on the stack. A branch on that word need not wait for it."""
 
 
 random_type = RandomType("rng")
@@ -38,7 +38,7 @@ class _RandomModel(models.PrimitiveModel):  # type: ignore[misc]
 
 @intrinsic
 def new_random(_: object) -> Intrinsic:
-    return random_type(), lambda context, builder, *_: cgutils.alloca_once(builder, cgutils.intp_t)
+    return random_type(), lambda context, builder, *_: cgutils.alloca_once(builder, cgutils.intp_t, 2)
 
 
 @intrinsic
@@ -54,9 +54,21 @@ def mix(word: types.uint64) -> types.uint64:
 
 
 @inlined
+def first_word(luck: types.uint64) -> types.uint64:
+    return mix(luck + WORD)
+
+
+@inlined
+def seek(rng: RandomType, luck: types.uint64, word: types.uint64) -> None:
+    """`word` is the first of that luck."""
+    counter(rng)[0], counter(rng)[1] = luck + WORD, word
+
+
+@inlined
 def next_word(rng: RandomType) -> types.uint64:
-    counter(rng)[0] += WORD
-    return mix(counter(rng)[0])
+    luck, word = counter(rng)[0], counter(rng)[1]
+    seek(rng, luck, first_word(luck))
+    return word
 
 
 @inlined

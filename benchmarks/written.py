@@ -111,6 +111,28 @@ def row(name: str, problem: Problem) -> list[str]:
     return [name, *(f"{duration(time)}: {against(it / time for it in others)}" for time, others in pairs)]
 
 
+def trade(stock, order, rng):
+    sold = min(stock + order, rng.poisson(5))
+    left = stock + order - sold
+    return left, 8.0 * sold - 3 * order - 6 * (order > 0) - 0.4 * left, False
+
+
+def pairing(rules: list[tuple[int, int]], runs: int = 10_000) -> list[str]:
+    """For two rules that refill a shop to one level when it is under another."""
+    shop = mcrs.Simulator(
+        lambda rng: 0, trade, n_states=21, n_actions=21, legal=lambda it: range(21 - it), time_limit=52, compile=True
+    )
+    policies = {rule: [rule[1] - stock if stock < rule[0] else 0 for stock in range(21)] for rule in rules}
+    truth = np.subtract(*(mcrs.exact.policy_value(shop.to_mdp(), it) for it in policies.values()))
+    gains, hits = [], 0
+    for seed in range(runs):
+        found = mcrs.compare(shop, policies, estimators="wis", episodes=500, rng=seed, threads=1)
+        difference = found.difference[tuple(rules)]
+        gains.append(sum(it.standard_error**2 for it in found.estimates.values()) / difference.standard_error**2)
+        hits += difference.confidence_interval.low <= truth <= difference.confidence_interval.high
+    return [" and ".join(map(str, rules)), f"{statistics.median(gains):.1f}x", f"{hits / runs:.1%}"]
+
+
 def main(only: str = "") -> None:
     header = [
         "Simulator",
@@ -120,3 +142,6 @@ def main(only: str = "") -> None:
         "`to_mdp`, against tuned Numba",
     ]
     print_table("A step of a simulator", header, (row(*it) for it in PROBLEMS.items() if only in it[0]))
+    if only in "Pairing":
+        neighbours = [(5, 14), (5, 15)], [(5, 14), (6, 14)], [(10, 10), (11, 11)]
+        print_table("Pairing", ["Rules (s, S)", "Fewer episodes", "Covered"], map(pairing, neighbours))

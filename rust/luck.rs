@@ -15,8 +15,8 @@ use rand_xoshiro::rand_core::SeedableRng;
 pub struct Luck(pub u64);
 
 impl Luck {
-    const WORD: u64 = 0x9e37_79b9_7f4a_7c15;
-    const STEP: u64 = 0xd1b5_4a32_d192_ed03;
+    pub const WORD: u64 = 0x9e37_79b9_7f4a_7c15;
+    pub const STEP: u64 = 0xd1b5_4a32_d192_ed03;
 
     /// Runs with one seed and different `salt`s have nothing in common.
     pub fn of_run(seed: u64, salt: u64) -> Self {

@@ -71,7 +71,7 @@ impl Source for SimulatorSource<'_> {
 
     fn chunk_sizes(&self) -> ChunkSizes {
         match self.simulator.is_compiled() {
-            true => ChunkSizes { pilot: 4, min_steps: 1 << 13, max_steps: 1 << 19, target_chunks: 48 },
+            true => ChunkSizes { pilot: 4, min_steps: 1 << 15, max_steps: 1 << 19, target_chunks: 48 },
             false => ChunkSizes { pilot: 1, min_steps: 1, max_steps: 1 << 12, target_chunks: 48 },
         }
     }

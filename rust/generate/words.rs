@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::luck::Luck;
 use crate::memory;
 
 /// A collision takes a call and a mispredicted branch: so at most one slot in this many is used, in a small table and
@@ -97,8 +98,11 @@ impl WordTable {
 
 #[inline(always)]
 fn hash(label: &[i64]) -> u32 {
-    let mixed = |hash: u64, &word: &i64| (hash.rotate_left(26) ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (label.iter().fold(0, mixed) >> 32) as u32
+    let (mut total, mut factor) = (0u64, Luck::STEP);
+    for &word in label {
+        (total, factor) = (total.wrapping_add((word as u64).wrapping_mul(factor)), factor.wrapping_mul(Luck::STEP));
+    }
+    ((total ^ (total >> 32)).wrapping_mul(Luck::WORD) >> 32) as u32
 }
 
 #[cfg(test)]

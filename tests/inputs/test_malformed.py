@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from mcrs import MDP, Episodes, Policy, control, envs, exact
 from mcrs.estimators.registry import ESTIMATORS
+from problems import empty, orders, refill, sell, shop
 from support import random_arrays, random_mdp, random_policy, walk, walk_reset, walk_step
 
 ENV = random_mdp(0, 3, 2)
@@ -104,6 +105,7 @@ junk = (
 P, R, START = random_arrays(0, 3, 2)
 ON_ENV, ON_LOG = {"source": ENV, "policy": TABLE, "episodes": 20}, {"source": LOG, "policy": TABLE}
 ESTIMATING = mcrs.state_values, mcrs.action_values, mcrs.policy_value, mcrs.return_distribution
+IDLE = Policy.from_rule(lambda stock, rng: 0)
 CALLS = [
     *(
         (call, sound)
@@ -116,6 +118,19 @@ CALLS = [
     ),
     (mcrs.compare, {"source": LOG, "policies": {"new": TABLE}}),
     (mcrs.compare, {"source": ENV, "policies": {"new": TABLE}, "episodes": 20}),
+    *(
+        (call, {"source": shop(), "policy": policy, "episodes": 20})
+        for call in (mcrs.action_values, mcrs.policy_value)
+        for policy in (refill(2, 5), IDLE)
+    ),
+    (mcrs.compare, {"source": shop(), "policies": {"table": refill(2, 5), "rule": IDLE}, "episodes": 20}),
+    (mcrs.rollout, {"env": shop(), "policy": IDLE, "episodes": 20}),
+    (control.exploring_starts, {"env": shop(), "episodes": 20}),
+    (control.off_policy, {"source": shop(), "episodes": 20}),
+    (mcrs.Simulator, {"reset": empty, "step": sell, "actions": range(9), "legal": orders}),
+    (shop().to_mdp, {}),
+    (Policy.from_rule, {"rule": lambda state, rng: 0}),
+    (Policy.from_function(shop(), lambda stock: 0).mix, {"other": refill(2, 5), "share": 0.5}),
     (mcrs.study, {"env": ENV, "policy": TABLE, "behavior": POLICY, "episodes": [3, 9], "runs": 2}),
     (mcrs.rollout, {"env": ENV, "policy": TABLE, "episodes": 20}),
     (control.exploring_starts, {"env": ENV, "episodes": 20}),

@@ -18,7 +18,7 @@ import pytest
 PRELUDE = """
 import json, os, resource, signal, sys, threading, time
 import numpy as np
-import mcrs, support
+import mcrs, problems, support
 from mcrs import Policy
 game = mcrs.envs.blackjack()
 uniform = Policy.uniform(game)
@@ -50,6 +50,9 @@ with ProcessPoolExecutor(2) as pool:
         (lambda: mcrs.policy_value(lake, lambda hand: 0, behavior=Policy.uniform(lake), episodes=1e7), True),
         (lambda: mcrs.compare(lake, {"stick": lambda hand: 0}, behavior=Policy.uniform(lake), episodes=1e7), True),
         (lambda: mcrs.rollout(support.walk(), [1] * 5, episodes=2e7), True),
+        (lambda: mcrs.state_values(problems.grid(), problems.wander, episodes=1e9), True),
+        (lambda: mcrs.control.on_policy(problems.shop(), episodes=1e9), True),
+        (lambda: mcrs.compare(problems.shop(), {to: problems.refill(3, to) for to in (6, 7)}, episodes=1e9), True),
         (lambda: mcrs.control.exploring_starts(game, episodes=1e14), True),
         (lambda: mcrs.control.off_policy(game, episodes=1e14, batch=1), True),
         (lambda: mcrs.control.policy_iteration(game, episodes_per_iteration=1e5, iterations=1e6), True),

@@ -100,8 +100,7 @@ def wrong_draw(state, action, rng):
 @pytest.mark.parametrize("compile", [False, True])
 def test_wrong_arguments_name_the_draw(compile):
     env = Simulator(lambda rng: 0, wrong_draw, n_states=1, n_actions=8, compile=compile)
-    for action, name in enumerate(
-        ["integers", "poisson", "binomial", "normal", "exponential", "uniform", "choice", "choice"]
-    ):
+    names = "integers", "poisson", "binomial", "normal", "exponential", "uniform", "choice", "choice"
+    for action, name in enumerate(names):
         with pytest.raises(ValueError, match=f"rng.{name} "):
             mcrs.policy_value(env, [action], episodes=1)

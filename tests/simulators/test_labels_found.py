@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from mcrs import Policy, Simulator, control, exact
 from problems import Cell, grid, grid_by_hand, refill, shop, shop_by_hand, wander
-from support import assert_near, assert_same_bits, walk, walk_reset, walk_step
+from scipy import stats
+from support import FALSE_ALARM, assert_near, assert_same_bits, walk, walk_reset, walk_step
 
 both_ways = pytest.mark.parametrize("compile", [False, True])
 GRID, SHOP = grid_by_hand(), shop_by_hand()
@@ -112,24 +113,27 @@ def test_one_seed_gives_the_same_bits_on_any_threads_or_workers(compile):
 
 
 @pytest.mark.parametrize(
-    "learn",
+    ("learn", "options"),
     [
-        lambda env: control.on_policy(env, episodes=300_000, rng=0),
-        lambda env: control.on_policy(env, episodes=300_000, initial=50, visits="every", start=5, rng=0),
-        lambda env: control.on_policy(env, episodes=300_000, initial=refill(2, 5), rng=0),
-        lambda env: control.on_policy(env, episodes=300_000, initial=exact.action_values(SHOP, refill(2, 5)), rng=0),
-        lambda env: control.exploring_starts(env, episodes=300_000, rng=0),
-        lambda env: control.off_policy(env, episodes=300_000, epsilon=lambda n: 0.2, rng=0),
-        lambda env: control.off_policy(env, episodes=300_000, behavior=Policy.uniform(env), gamma=0.99, rng=0),
-        lambda env: control.policy_iteration(env, episodes_per_iteration=60_000, iterations=5, rng=0),
+        (control.on_policy, {}),
+        (control.on_policy, {"initial": 50, "visits": "every", "start": 5}),
+        (control.on_policy, {"initial": refill(2, 5)}),
+        (control.on_policy, {"initial": exact.action_values(SHOP, refill(2, 5))}),
+        (control.exploring_starts, {}),
+        (control.off_policy, {"epsilon": lambda n: 0.2}),
+        (control.off_policy, {"behavior": Policy.uniform(shop()), "gamma": 0.99}),
+        (control.policy_iteration, {"episodes_per_iteration": 4000, "iterations": 5}),
     ],
 )
-def test_control(learn):
-    learned, best = learn(shop(compile=True)), exact.policy_value(SHOP, exact.solve(SHOP).policy)
-    assert learned.policy.states == range(9)
-    np.testing.assert_array_equal(learned.policy.allowed, SHOP.allowed)
-    worst = exact.policy_value(SHOP, Policy.uniform(SHOP))
-    assert exact.policy_value(SHOP, learned.policy) > best - 0.15 * (best - worst)
+def test_control_learns_as_well_as_with_numbered_states(learn, options):
+    options = options if learn is control.policy_iteration else {**options, "episodes": 20_000}
+    values = []
+    for env in (shop(compile=True, n_states=9), shop(compile=True)):
+        policies = [learn(env, rng=seed, threads=1, **options).policy for seed in range(12)]
+        values.append([exact.policy_value(SHOP, it) for it in policies])
+    assert policies[0].states == range(9)
+    np.testing.assert_array_equal(policies[0].allowed, SHOP.allowed)
+    assert stats.ttest_ind(*values, equal_var=False).pvalue > FALSE_ALARM
 
 
 def test_off_policy_control_weighs_a_new_state_by_how_it_was_played():

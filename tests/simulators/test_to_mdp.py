@@ -135,7 +135,7 @@ def test_observed_states_may_change_in_place_if_they_behave_alike():
 
     model = Simulator(lambda rng: [], deal, n_actions=1, observe=sum).to_mdp()
     assert (model.states, exact.policy_value(model, [0] * 4)) == (range(4), 2.875)
-    with pytest.raises(ValueError, match=r"label 1 to \[1\] and \[2\], which do not behave alike"):
+    with pytest.raises(ValueError, match=r"label \d to \[.*\] and \[.*\], which do not behave alike"):
         Simulator(lambda rng: [], deal, n_actions=1, observe=len).to_mdp()
     with pytest.raises(TypeError, match=r"state \[\] is not hashable"):
         Simulator(lambda rng: [], deal, n_actions=1).to_mdp()

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import linecache
 import math
 import operator
@@ -20,6 +21,7 @@ type Options = tuple[Sequence[Any], Sequence[float] | None]
 NEGLIGIBLE_COUNT = 1e-14  # beside the likeliest one
 NEGLIGIBLE_PATH, LONG_PATH = 1e-18, 16  # a probability, and choices: a loop of draws ends there
 MAX_DRAWS = 100_000
+FORECAST_EVERY, SURE_TO_PASS = 100_000, 10  # paths of one call; and times the budget
 _checker = Random(0)
 
 
@@ -59,7 +61,9 @@ class Branching(Draws):
         forks = self._forks = []
         self._spend(1)
         total = 0.0
-        while True:
+        for count in itertools.count(1):
+            if count % FORECAST_EVERY == 0 and count > SURE_TO_PASS * self.budget * self._progress():
+                raise BudgetPassed
             try:
                 result = self.again(run)
             except _Negligible:
@@ -77,6 +81,13 @@ class Branching(Draws):
                 break
         if total < 1 - 1e-9:
             raise ValueError(f"with probability {1 - total:.3g}, one call goes on drawing for ever")
+
+    def _progress(self) -> float:
+        """The share of the paths that come before this one, if every branch has as many."""
+        share = 0.0
+        for fork in reversed(self._forks):
+            share = (fork.place + share) / len(fork.values)
+        return share
 
     def again[T](self, run: Callable[[], T]) -> T:
         """Along the current path."""

@@ -11,6 +11,7 @@ import numpy as np
 from mcrs._native import is_plain
 from mcrs.core.arguments import shown
 from mcrs.core.branching import NOT_REPEATABLE, Branching, BudgetPassed
+from mcrs.core.draws import Random
 from mcrs.core.labels import Labels, find, sorted_labels
 from mcrs.engine.records import Outcomes
 from mcrs.environments.actions import NOTHING_LEGAL, ActionError, Plain
@@ -25,7 +26,8 @@ type Distribution = dict[tuple[int, float], float]
 
 END = -1
 REPEATS = 200  # of the first path, to see that nothing else is random; later ones get fewer
-SURE_TO_PASS = 2  # times the budget, at which a forecast of the size is believed
+CHECKED = 20_000  # pairs, after which only some are
+SURE_TO_PASS = 1.25  # times the budget, at which a forecast of the size is believed
 
 
 class Frozen(bytes):
@@ -40,8 +42,9 @@ class Explorer:
     def __init__(self, functions: Plain, budget: int) -> None:
         self.functions, self.rng, self.watch = functions, Branching(budget), Watch()
         self.keys: list[Hashable] = []
-        self.moves: list[dict[int, Distribution]] = []
+        self.moves: dict[int, dict[int, Distribution]] = {}
         """For each state that has been explored, by action."""
+        self._waiting: list[int] = []
         self._numbers: dict[Hashable, int] = {}
         self._runs = 0
 
@@ -62,6 +65,7 @@ class Explorer:
             ) from None
         if number == len(self.keys):
             self.keys.append(key)
+            self._waiting.append(number)
             if is_doubtful:
                 self.watch.add(key)
         return number
@@ -69,8 +73,9 @@ class Explorer:
     def distribution(self, run: Callable[[], tuple[int, float]]) -> Distribution:
         found: Distribution = {}
         self._runs += 1
+        repeats = REPEATS // self._runs + (self._runs < CHECKED or self._runs % 16 == 0)
         for probability, outcome in self.rng.paths(run):
-            if not found and any(self.rng.again(run) != outcome for _ in range(1 + REPEATS // self._runs)):
+            if repeats and not found and any(self.rng.again(run) != outcome for _ in range(repeats)):
                 self.watch.check()
                 raise ValueError(NOT_REPEATABLE)
             found[outcome] = found.get(outcome, 0.0) + probability
@@ -94,13 +99,17 @@ class Explorer:
     def explore(self) -> Distribution:
         """Gives the distribution of the first state."""
         start = self.distribution(lambda: (self.number(self.functions.reset(self.rng)), 0.0))
-        spent_on_start = self.rng.spent
-        for number, _ in enumerate(self.keys):
+        spent_on_start, order = self.rng.spent, Random(0)
+        while self._waiting:
+            # In no order, as that finds new states soonest, and shows what a usual one costs.
+            place = order.integers(len(self._waiting))
+            self._waiting[place], self._waiting[-1] = self._waiting[-1], self._waiting[place]
+            number = self._waiting.pop()
             if not (legal := self.functions.legal_in(self.state(number))):
                 raise ActionError(self.state(number), None, NOTHING_LEGAL)
-            self.moves.append({action: self.distribution(partial(self._step, number, action)) for action in legal})
+            self.moves[number] = {action: self.distribution(partial(self._step, number, action)) for action in legal}
             forecast = (self.rng.spent - spent_on_start) / len(self.moves) * len(self.keys)
-            if forecast > SURE_TO_PASS * self.rng.budget and self.rng.spent > self.rng.budget / 10:
+            if forecast > SURE_TO_PASS * self.rng.budget and self.rng.spent > self.rng.budget / 20:
                 raise BudgetPassed
         self.watch.check()
         return start
@@ -116,7 +125,7 @@ def model_of(sampler: FunctionSampler, budget: int) -> MDP:
     except BudgetPassed:
         raise ValueError(
             f"this model would pass max_outcomes={budget:,}: {len(explorer.keys):,} states have been found so far, and "
-            f"{len(explorer.moves):,} of them had {min(explorer.rng.spent, budget):,} outcomes or more. Raise "
+            f"following {len(explorer.moves):,} of them has given {explorer.rng.spent:,} outcomes. Raise "
             "max_outcomes, bound the states, or play the simulator itself"
         ) from None
     states, indices = _labelled(explorer, sampler)
@@ -151,7 +160,7 @@ def _labelled(explorer: Explorer, sampler: FunctionSampler) -> tuple[Labels, lis
 
 def _rows(explorer: Explorer, states: Labels, indices: list[int]) -> Iterator[tuple[int, int, int, float, float]]:
     firsts: dict[int, tuple[int, dict[tuple[int, int, float], float]]] = {}
-    for number, moves in enumerate(explorer.moves):
+    for number, moves in explorer.moves.items():
         index, own = indices[number], dict[tuple[int, int, float], float]()
         for action, distribution in moves.items():
             for (following, reward), probability in distribution.items():

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrs.core.arguments import number, shown, whole
+from mcrs.core.arguments import MAX_SIZE, number, shown, whole
+from mcrs.core.draws import Random
 from mcrs.core.layout import Layout
 from mcrs.environments.environment import laid_out
 from mcrs.environments.mdp import MDP
-from mcrs.envs._rules import Outcome, from_rules, reachable_states
+from mcrs.environments.simulator import Simulator
 
 TRACK = """
 ####..........F
@@ -64,26 +65,24 @@ def racetrack(track: str = TRACK, *, noise: float = 0.1, max_speed: int = 4) -> 
     cells = _read(track)
     starts = [Car(*place, 0, 0) for place, cell in cells.items() if cell == "S"]
 
-    @functools.cache
-    def drive(car: Car) -> list[tuple[float, Car | None]]:
-        for rows, columns in _path(car.up, car.right):
-            if (cell := cells.get((car.row - rows, car.column + columns))) == "F":
-                return [(1, None)]
-            if cell is None:
-                return [(1 / len(starts), fresh) for fresh in starts]
-        return [(1, car._replace(row=car.row - car.up, column=car.column + car.right))]
+    def legal(car: Car) -> Iterator[tuple[int, ...]]:
+        for action in ACCELERATIONS:
+            up, right = car.up + action[0], car.right + action[1]
+            if 0 <= up <= max_speed and 0 <= right <= max_speed and up + right > 0:
+                yield action
 
-    def outcomes(car: Car, action: tuple[int, ...]) -> Iterator[Outcome[Car]]:
-        up, right = car.up + action[0], car.right + action[1]
-        if 0 <= up <= max_speed and 0 <= right <= max_speed and up + right > 0:
-            for chance, moving in ((1 - noise, Car(car.row, car.column, up, right)), (noise, car)):
-                yield from ((chance * share, after, -1) for share, after in drive(moving) if chance > 0)
+    def step(car: Car, action: tuple[int, ...], rng: Random) -> tuple[Car, int, bool]:
+        up, right = (car.up, car.right) if rng.random() < noise else (car.up + action[0], car.right + action[1])
+        for rows, columns in _path(up, right):
+            if (cell := cells.get((car.row - rows, car.column + columns))) in ("F", None):
+                return car if cell else rng.choice(starts), -1, cell == "F"
+        return Car(car.row - up, car.column + right, up, right), -1, False
 
-    cars = sorted(reachable_states(starts, ACCELERATIONS, outcomes))
-    if not any(after is None for car in cars for action in ACCELERATIONS for _, after, _ in outcomes(car, action)):
+    race = Simulator(lambda rng: rng.choice(starts), step, actions=ACCELERATIONS, legal=legal)
+    mdp = race.to_mdp(max_outcomes=MAX_SIZE)
+    if not mdp.outcomes.terminated.any():
         raise ValueError("the finish cannot be reached: cars only drive up and to the right")
-    mdp = from_rules(cars, ACCELERATIONS, dict.fromkeys(starts, 1 / len(starts)), outcomes)
-    row, column, *_ = np.array(cars).T
+    row, column, *_ = np.array(mdp.states).T
     row_ticks, column_ticks = (tuple(map(str, range(last + 1))) for last in np.max(list(cells), axis=0))
     finish = tuple((*place, cell) for place, cell in cells.items() if cell == "F")
     return laid_out(mdp, Layout(row, column, row_ticks, column_ticks, tuple("↙↓↘←·→↖↑↗"), "row", "column", finish))

@@ -17,6 +17,7 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.core.errors import Interrupted, TruncatedError
+from mcrs.core.types import Floats
 from mcrs.engine.moments import Moments
 from mcrs.engine.run import Run, draw_seed
 from mcrs.environments.sampler import Use
@@ -88,7 +89,7 @@ class Pairing:
             return run.finish(self._result, has_work=any(it.episodes for it in self.counts.values()))
 
     def _add(self, episodes: int, run: Run) -> None:
-        done, returns = self.paired.episodes, {}
+        done, returns = self.paired.episodes, dict[Hashable, Floats]()
         for name, mean in self.means.items():
             counts = copy.copy(self.counts[name])
             with run.showing(lambda played: done + (len(returns) * episodes + played - done) // len(self.means)):

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from mcrs.core.arguments import shown
 from mcrs.core.types import Ints
 from mcrs.environments.compiled.machine import Intrinsic, at_once, inlined, memory_at, usually
-from mcrs.environments.compiled.random import WORD
+from mcrs.environments.compiled.random import STEP, WORD
 
 
 def width_of(kind: types.Type) -> int:
@@ -76,9 +76,10 @@ def address_of(_: object, words: types.UniTuple) -> Intrinsic:
 @inlined
 def at_first_try(words: tuple[int, ...], slots: int, shift: int, known: int) -> int:
     """The index of a label, if it is in the first slot that `WordTable::find` would try; or −1."""
-    mixed = np.uint64(0)
+    total, factor = np.uint64(0), STEP
     for place in range(len(words)):
-        mixed = ((mixed << np.uint64(26) | mixed >> np.uint64(38)) ^ np.uint64(words[place])) * WORD
+        total, factor = total + np.uint64(words[place]) * factor, factor * STEP
+    mixed = (total ^ total >> np.uint64(32)) * WORD
     index = np.int64(memory_at(slots, np.uint32)[2 * np.int64(mixed >> np.uint64(shift)) + 1]) - 1
     if not usually(index >= 0):
         return -1

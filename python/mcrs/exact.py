@@ -52,18 +52,18 @@ def state_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats:
     array([2.])
     """
     dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
-    return _discounted(_state_values(mdp, dynamics, playable(policy, mdp.space), gamma), gamma)
+    return _discounted(mdp, _state_values(mdp, dynamics, playable(policy, mdp.space), gamma), gamma)
 
 
 def _dynamics(mdp: MDP) -> Dynamics:
     if not isinstance(mdp, MDP):
-        raise TypeError(f"exact values need a known model, an MDP, not {shown(mdp)}")
+        raise TypeError(f"exact values need a known model, an MDP, not {shown(mdp)}. A Simulator has to_mdp()")
     return Dynamics.of(mdp.sampler.model, mdp.space.shape)
 
 
-def _discounted(values: Floats, gamma: float) -> Floats:
+def _discounted(mdp: MDP, values: Floats, gamma: float) -> Floats:
     """So that they are not taken for a `tail` under another discount."""
-    return traced(values, GIVEN, gamma=gamma)
+    return traced(values, GIVEN, [mdp.states, mdp.actions][: values.ndim], gamma)
 
 
 def _state_values(
@@ -99,7 +99,7 @@ def action_values(mdp: MDP, policy: PolicyLike, *, gamma: float = 1.0) -> Floats
     """
     dynamics, gamma = _dynamics(mdp), number("gamma", gamma, 0, 1)
     values = _state_values(mdp, dynamics, playable(policy, mdp.space), gamma)
-    return _discounted(_masked(mdp, dynamics.backup(values, gamma), mdp.allowed), gamma)
+    return _discounted(mdp, _masked(mdp, dynamics.backup(values, gamma), mdp.allowed), gamma)
 
 
 def _masked(mdp: MDP, q: Floats, allowed: Flags) -> Floats:
@@ -233,7 +233,7 @@ def solve(mdp: MDP, *, gamma: float = 1.0, allowed: ArrayLike | None = None) -> 
         if not _improve(dynamics, gamma, penalty, actions, values):
             values[doomed] = np.nan
             q = _masked(mdp, dynamics.backup(values, gamma), permitted)
-            return Solution(Policy(policy), frozen(_discounted(values, gamma)), frozen(_discounted(q, gamma)))
+            return Solution(Policy(policy), frozen(_discounted(mdp, values, gamma)), frozen(_discounted(mdp, q, gamma)))
 
 
 def _improve(dynamics: Dynamics, gamma: float, penalty: Floats, actions: Ints, values: Floats) -> bool:

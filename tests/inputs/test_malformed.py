@@ -207,6 +207,7 @@ def outcome_is_sound(*kinds):
         frame = last.tb_frame
         operation = dis.opname[frame.f_code.co_code[last.tb_lasti]]
         is_ours = PACKAGE in Path(frame.f_code.co_filename).parents and operation == "RAISE_VARARGS"
+        is_ours |= frame.f_globals["__name__"] == "problems"  # a simulator was started in a state that it cannot take
         if not (is_ours or any(words in str(error) for words in FROM_THE_ENGINE + FROM_A_GIVEN_FUNCTION)):
             raise
 

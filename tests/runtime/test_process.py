@@ -18,7 +18,7 @@ import pytest
 PRELUDE = """
 import json, os, resource, signal, sys, threading, time
 import numpy as np
-import mcrs, problems, support
+import mcrs, support
 from mcrs import Policy
 game = mcrs.envs.blackjack()
 uniform = Policy.uniform(game)
@@ -37,6 +37,7 @@ def run(script, prelude=PRELUDE, **options):
 
 INTERRUPTING = """
 from concurrent.futures import ProcessPoolExecutor
+import problems
 def endless(compile):
     return mcrs.Simulator(lambda rng: 0, lambda state, action, rng: (0, 0.0, False),
                           n_states=1, n_actions=1, compile=compile)
@@ -79,6 +80,9 @@ def test_ctrl_c_ends_any_run_and_leaves_its_work():
         "Estimate",
         "Comparison",
         "Episodes",
+        "Values",
+        "Control",
+        "Comparison",
         "Control",
         "Control",
         "Control",

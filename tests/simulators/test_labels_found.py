@@ -73,6 +73,27 @@ def test_every_form_of_policy_keeps_to_the_legal_actions(compile):
         assert_near(found, exact.policy_value(SHOP, rule, **options))
 
 
+@pytest.mark.parametrize("labels", [(1, 0, 3), ("b", "a", "c")])
+def test_a_results_arrays_keep_to_their_states(labels):
+    def step(state, action, rng):
+        place = labels.index(state)
+        return labels[(place + 1) % 3], action == place, place == 2
+
+    env = Simulator(lambda rng: labels[0], step, n_actions=3)
+    q, learned = (
+        mcrs.action_values(env, Policy.uniform(env), episodes=2000, rng=0),
+        control.on_policy(env, episodes=2000, rng=0),
+    )
+    solved = exact.solve(env.to_mdp())
+    for policy in (
+        q.value.argmax(axis=1),
+        learned.policy.probabilities,
+        Policy.greedy(learned.q),
+        Policy.greedy(solved.action_values),
+    ):
+        assert mcrs.policy_value(env, policy, episodes=5).value == 3
+
+
 def test_labels_change_no_episode():
     numbered, policy = walk(), [[0.3, 0.7]] * 5
     logs = [

@@ -26,7 +26,8 @@ def guide_of(given: object, actions: Labels, name: str = "policy") -> Guide:
             raise ValueError(f"{name} was made for the actions {sample(policy.actions)}, not {sample(actions)}")
         return policy
     if isinstance(policy, Table):
-        policy = tabulated(policy, Space(policy.labels[0] if policy.labels else range(len(policy.values)), actions))
+        rows = floats(name, policy.values, (None,) if policy.values.ndim == 1 else (None, None))
+        policy = tabulated(policy, Space(policy.labels[0] if policy.labels else range(len(rows)), actions), name)
     if isinstance(policy, PolicyTable):
         return _of_table(policy, actions, name)
     answers = dict[Hashable, object](enumerate(policy)) if isinstance(policy, list) else policy

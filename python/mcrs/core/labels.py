@@ -18,6 +18,9 @@ SPARE_STATES, SPARE_ACTIONS = 1024, 32
 class Names(tuple[Any, ...]):
     """Distinct labels, with a look-up that takes constant time."""
 
+    were_found = False
+    """Whether they are the states that a simulator came to."""
+
     @cached_property
     def places(self) -> dict[Hashable, int]:
         return {label: place for place, label in enumerate(self)}
@@ -126,9 +129,13 @@ def _is_numeric(label: object) -> bool:
 
 
 def distinct_labels(labels: list[Hashable]) -> Labels:
-    """`as_labels` without its checks."""
+    """`as_labels` without its checks, for the states that a simulator came to."""
     are_indices = all(type(label) is int and label == place for place, label in enumerate(labels))
-    return range(len(labels)) if are_indices else Names(labels)
+    if are_indices:
+        return range(len(labels))
+    names = Names(labels)
+    names.were_found = True
+    return names
 
 
 def hashes(labels: Labels | Array) -> Hashes:

@@ -137,10 +137,13 @@ class TracedArray(HasOrigin, np.ndarray):
 
 
 def traced(array: Array, origin: Origin, labels: Sequence[Labels] = (), gamma: float | None = None) -> Array:
-    """A view of `array` that knows these things, if there are any. It has labels only if it came from a log."""
-    if not origin and gamma is None:
+    """A view of `array` that knows these things, if there are any. It has labels only if it came from a log, or its
+    rows could be taken for other states: those that a simulator finds have no places of their own."""
+    states = labels[0] if labels else None
+    keeps_labels = bool(origin) or (isinstance(states, Names) and (states.were_found or states.has_integers))
+    if not keeps_labels and gamma is None:
         return array
-    view, labels = array.view(TracedArray), labels if origin else ()
+    view, labels = array.view(TracedArray), labels if keeps_labels else ()
     view.origin, view.lineage = origin, Lineage(labels, gamma, labels)
     return view
 

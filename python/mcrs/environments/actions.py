@@ -1,6 +1,7 @@
 """Turns the actions that `legal` and a rule give into indices, for plain and compiled simulators alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,12 @@ def place_finder(labels: Labels) -> Callable[[Any], int]:
     return place
 
 
+def _listed(legal: Callable[[object], object], state: object) -> Iterable[object]:
+    if not hasattr(actions := legal(state), "__iter__"):
+        raise TypeError(f"state {state!r}: legal must give the actions that may be taken, not {shown(actions)}")
+    return actions  # type: ignore[return-value]
+
+
 class Plain:
     """Plain functions, as the engine takes them."""
 
@@ -94,7 +101,9 @@ class Plain:
 
     def __init__(self, functions: Functions | Derived, moves: Moves, reseeds: bool = False) -> None:
         self._recipe, self.actions, self.reseeds = (functions, moves, reseeds), tuple(moves.given), reseeds
-        own = indexed(functions_of(functions), moves, place_finder(moves.labels))
+        own = functions_of(functions)
+        own = own._replace(legal=own.legal and partial(_listed, own.legal))
+        own = indexed(own, moves, place_finder(moves.labels))
         self.reset, self.step, self.observe, self.reset_to, self.legal, self.rule = own
         self._allowed = moves.allowed
 

@@ -91,7 +91,7 @@ def place_finder(labels: Labels) -> Callable[[Any], int]:
 def _listed(legal: Callable[[object], object], state: object) -> Iterable[object]:
     if not hasattr(actions := legal(state), "__iter__"):
         raise TypeError(f"state {state!r}: legal must give the actions that may be taken, not {shown(actions)}")
-    return actions  # type: ignore[return-value]
+    return actions
 
 
 class Plain:

@@ -89,8 +89,8 @@ pub use accumulate::{
 pub use control::{ControlJob, HISTORY_POINTS, HistoryPoint, Learner, Method, Schedule, Ties, default_batch};
 pub use error::{Error, Kind, Place, Result};
 pub use generate::{
-    Agent, Answer, ClusteredLog, Limits, Log, LogColumns, ModelSource, Position, Propensities, RolloutJob, Simulator,
-    SimulatorSource, Source, Stepper, Tape, WordTable,
+    Agent, Answer, ClusteredLog, Limits, Log, LogColumns, ModelSource, Position, Propensities, RolloutJob, Setting,
+    Simulator, SimulatorSource, Source, Stepper, Tape, WordTable,
 };
 pub use importance::{
     Column, DiscountAware, InputColumns, LogPass, Ordinary, PerDecision, PerTrajectory, Ratios, Recursion, Return,

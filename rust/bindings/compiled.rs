@@ -33,7 +33,7 @@ struct Session<'s, 'census, 'a, 'interrupts, 'host> {
 
 impl Compiled {
     pub fn play(&self, agent: &mut Agent, newcomers: Option<&mut Newcomers>) -> Result<()> {
-        let ((greedy, epsilon), policy) = (agent.greedy(), agent.source.policy);
+        let ((greedy, epsilon), policy) = (agent.greedy(), agent.setting.policy);
         let [spans, slots] = policy.alias.addresses().map(|address| address as u64);
         let labels = newcomers.as_ref().and_then(|it| it.known_words()).map_or([0; 3], WordTable::layout);
         // In the order that the loop reads them.
@@ -41,7 +41,7 @@ impl Compiled {
             agent.luck.0,
             agent.episodes.start,
             agent.episodes.end,
-            agent.source.start.is_some().into(),
+            agent.setting.start.is_some().into(),
             agent.n_indices,
             policy.n_states() as u64,
             policy.defined.as_ptr().expose_provenance() as u64,
@@ -65,10 +65,6 @@ impl Compiled {
 impl Simulator for Compiled {
     fn serve(&self, agent: &mut Agent) -> Result<()> {
         self.play(agent, None)
-    }
-
-    fn is_compiled(&self) -> bool {
-        true
     }
 }
 

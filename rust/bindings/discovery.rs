@@ -8,22 +8,10 @@ use super::arrays::{In, check_len};
 use super::census::Census;
 use super::host::{Role, WorkerResults};
 use super::newcomers::{Meeting, Newcomers, labelled, too_many};
-use super::sources::{PlaySpec, World};
+use super::sources::{PlaySpec, Tape, World};
 use crate::error::Result;
 use crate::generate::{self, Agent, Greedy, Lanes, Request, SimulatorSource, Source};
 use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job};
-
-#[pyclass(module = "mcrs._native")]
-#[derive(Default)]
-pub struct Tape(pub generate::Tape);
-
-#[pymethods]
-impl Tape {
-    #[new]
-    fn new() -> Self {
-        Self::default()
-    }
-}
 
 type Play<'a> = dyn Fn(&mut Agent, Option<&mut Newcomers>) -> Result<()> + Sync + 'a;
 
@@ -55,7 +43,7 @@ impl Job for DiscoveryJob<'_> {
         let greedy = greedy.as_ref().map(|(pairs, epsilon)| Greedy { pairs, epsilon: *epsilon });
         let (mut tape, mut newcomers) = (generate::Tape::default(), Newcomers::new(self.census, self.meeting));
         let request = Request { chunk, needs_actions: true, greedy };
-        let mut agent = Agent::new(&self.source, request, lanes, &mut tape, interrupts);
+        let mut agent = Agent::new(&self.source.setting, request, lanes, &mut tape, interrupts);
         let outcome = (self.play)(&mut agent, Some(&mut newcomers)).and_then(|()| agent.finish());
         let (steps, met) = newcomers.finish(outcome)?;
         Ok((chunk.counts(steps), (tape, met)))
@@ -83,7 +71,7 @@ pub fn discover<'py>(
     let (mut parts, census) = (Vec::new(), spec.policy.try_borrow()?);
     let (known, n_actions) = (census.policy.n_states(), census.policy.n_actions);
     greedy.iter().try_for_each(|(pairs, _)| check_len("greedy", pairs.len(), known))?;
-    let source = SimulatorSource { is_open: true, ..spec.stepped(&census.policy) };
+    let source = spec.stepped(&census.policy, true);
     let job = DiscoveryJob { source, play, census: &census, meeting: &meeting };
     let served = role.perform(py, &job, |runner| {
         runner.run(&greedy, episodes, |part| {

@@ -35,7 +35,7 @@ mod native {
         columns::{largest_of_two_actions, pair_ratios, step_ratios},
         compiled::agent_calls,
         control::{learn, next_batch},
-        discovery::{Tape, discover},
+        discovery::discover,
         evaluate::{
             StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
@@ -46,7 +46,7 @@ mod native {
         moments::{diagnose, merge_moments, summarise, variance_support},
         predict::{moments_kind, predict, returns},
         random::Random,
-        sources::rollout,
+        sources::{Tape, rollout},
     };
 
     #[pymodule_export]

@@ -46,10 +46,6 @@ impl Simulator for Functions {
     fn serve(&self, agent: &mut Agent) -> Result<()> {
         self.play(agent, None)
     }
-
-    fn is_compiled(&self) -> bool {
-        false
-    }
 }
 
 struct Playing<'a, 'census, 'py> {

@@ -8,14 +8,25 @@ use pyo3::types::PyDict;
 
 use super::arrays::In;
 use super::compiled::Compiled;
-use super::discovery::Tape;
 use super::host::{Role, WorkerResults};
 use super::model::{Model, Policy, Start};
 use super::simulator::Functions;
 use crate::generate::{
-    ClusteredLog, Limits, Log, LogColumns, ModelSource, RolloutJob, Simulator, SimulatorSource, Source,
+    self, ClusteredLog, Limits, Log, LogColumns, ModelSource, RolloutJob, Setting, Simulator, SimulatorSource, Source,
 };
 use crate::model;
+
+#[pyclass(module = "mcrs._native")]
+#[derive(Default)]
+pub struct Tape(pub generate::Tape);
+
+#[pymethods]
+impl Tape {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+}
 
 #[derive(FromPyObject)]
 pub enum SourceSpec<'py> {
@@ -79,7 +90,7 @@ impl LogSpec<'_> {
 }
 
 impl<P> PlaySpec<'_, P> {
-    pub fn stepped<'a>(&'a self, policy: &'a model::Policy) -> SimulatorSource<'a> {
+    pub fn stepped<'a>(&'a self, policy: &'a model::Policy, is_open: bool) -> SimulatorSource<'a> {
         let simulator: &dyn Simulator = match &self.world {
             World::Model(model) => &model.get().0,
             World::Functions(functions) => functions,
@@ -87,7 +98,9 @@ impl<P> PlaySpec<'_, P> {
         };
         let &Self { cut_at, max_steps, accepts_truncation, salt, .. } = self;
         let (start, limits) = (self.start.as_ref().map(|start| &start.get().0), Limits { cut_at, max_steps });
-        SimulatorSource { simulator, policy, start, limits, accepts_truncation, salt, is_open: false }
+        let is_compiled = !matches!(self.world, World::Functions(_));
+        let setting = Setting { is_compiled, policy, start, limits, accepts_truncation, salt, is_open };
+        SimulatorSource { simulator, setting }
     }
 }
 
@@ -101,11 +114,12 @@ impl SourceSpec<'_> {
             Self::Taped(tape) => return Ok(Box::new(&tape.0)),
             Self::Played(play) => play,
         };
-        let stepped = play.stepped(&play.policy.get().0);
-        match (&play.world, stepped.start) {
+        let stepped = play.stepped(&play.policy.get().0, false);
+        let Setting { policy, start, limits, .. } = stepped.setting;
+        match (&play.world, start) {
             (World::Model(_), None) => Err(PyValueError::new_err("a model needs a start")),
             (World::Model(model), Some(start)) if !play.is_paired => {
-                Ok(Box::new(ModelSource::new(&model.get().0, stepped.policy, start, stepped.limits)))
+                Ok(Box::new(ModelSource::new(&model.get().0, policy, start, limits)))
             }
             _ => Ok(Box::new(stepped)),
         }

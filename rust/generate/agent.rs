@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::actor::Actor;
-use super::{Answer, Block, Lanes, Request, SimulatorSource, Sink, Step, Stepper};
+use super::{Answer, Block, Lanes, Request, Setting, Sink, Step, Stepper};
 use crate::error::{Error, Kind, Place, Result};
 use crate::luck::Luck;
 use crate::memory;
@@ -28,7 +28,7 @@ pub struct Position {
 }
 
 pub struct Agent<'a, 'interrupts, 'host> {
-    pub source: &'a SimulatorSource<'a>,
+    pub setting: &'a Setting<'a>,
     pub luck: Luck,
     /// Their numbers in the run.
     pub episodes: Range<u64>,
@@ -46,20 +46,20 @@ pub struct Agent<'a, 'interrupts, 'host> {
 
 impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     pub fn new(
-        source: &'a SimulatorSource<'a>,
+        setting: &'a Setting<'a>,
         Request { chunk, greedy, .. }: Request<'a>,
         lanes: &'a mut Lanes,
         sink: &'a mut dyn Sink,
         interrupts: &'a mut Interrupts<'interrupts, 'host>,
     ) -> Self {
         Self {
-            source,
-            luck: chunk.luck(source.salt),
+            setting,
+            luck: chunk.luck(setting.salt),
             episodes: chunk.number..chunk.number + chunk.episodes,
             position: Position::default(),
             recorded: &mut lanes.open[0],
-            n_indices: if source.is_open { Next::UNKNOWN.into() } else { source.policy.n_states() as u64 },
-            actor: Actor::alone(source.policy, greedy),
+            n_indices: if setting.is_open { Next::UNKNOWN.into() } else { setting.policy.n_states() as u64 },
+            actor: Actor::alone(setting.policy, greedy),
             sink,
             interrupts,
             flushed: 0,
@@ -71,7 +71,7 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     /// Plays all the episodes. A compiled simulator has a loop like this one, in `environments/compiled/loop.py`.
     #[inline(always)]
     pub fn play(&mut self, stepper: &mut impl Stepper) -> Result<()> {
-        let n_actions = self.source.policy.n_actions as u32;
+        let n_actions = self.setting.policy.n_actions as u32;
         for episode in self.episodes.clone() {
             let mut luck = self.luck.of_episode(episode);
             self.position.began = self.position.now;
@@ -100,7 +100,7 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     /// The state to begin in, with any action to begin with, unless that is left to the simulator.
     #[inline(always)]
     pub fn draw_start(&self, luck: Luck) -> Option<(u32, Option<u32>)> {
-        let (start, n_actions) = (self.source.start?, self.source.policy.n_actions as u32);
+        let (start, n_actions) = (self.setting.start?, self.setting.policy.n_actions as u32);
         let cell = start.alias.view().draw(0, luck.of_policy().word());
         Some(if start.by_pair { (cell / n_actions, Some(cell % n_actions)) } else { (cell, None) })
     }
@@ -118,7 +118,7 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     /// The policy's action in a state.
     #[inline(always)]
     pub fn choose(&self, index: i64, word: u64, newcomers: Option<&Policy>) -> Result<u32> {
-        let (policy, state) = (self.source.policy, index as u32);
+        let (policy, state) = (self.setting.policy, index as u32);
         let place = state.wrapping_sub(policy.n_states() as u32);
         let (state, pair) = match (policy.defined.get(state as usize), newcomers) {
             (Some(true), _) => (state, self.actor.choose_alone(state, word)),
@@ -160,7 +160,7 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     /// All that is seldom needed: the checks on a step, the limits, interrupts and the sink. Says whether to cut.
     #[inline(never)]
     fn examine(&mut self, pair: u32, Answer { index, reward, terminated, truncated }: Answer) -> Result<bool> {
-        let SimulatorSource { limits, accepts_truncation, simulator, policy, .. } = self.source;
+        let Setting { limits, accepts_truncation, is_compiled, policy, .. } = self.setting;
         let place = || Place::pair(pair as usize, policy.n_actions);
         let length = self.position.now + 1 - self.position.began;
         let at_limit = limits.cut_at == Some(length as u32);
@@ -185,7 +185,7 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
                 return Err(limits.exceeded(index as u32));
             }
         }
-        let interval = if simulator.is_compiled() { BLOCK } else { PLAIN_INTERVAL };
+        let interval = if *is_compiled { BLOCK } else { PLAIN_INTERVAL };
         if self.flushed + self.position.now as u64 >= self.next_poll {
             self.next_poll = self.flushed + (self.position.now + interval) as u64;
             self.interrupts.check()?;
@@ -205,13 +205,13 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     #[cold]
     fn outside(&self, index: i64) -> String {
         let hint = ". If this episode began in a state where episodes end, list that in terminal=";
-        let (last, hint) = (self.n_indices - 1, self.source.start.map_or("", |_| hint));
+        let (last, hint) = (self.n_indices - 1, self.setting.start.map_or("", |_| hint));
         format!("the simulator gave the state index {index}, outside 0 to {last}{hint}")
     }
 
     #[cold]
     fn missed_start(&self, wanted: u32, index: i64) -> Error {
-        let other = if self.source.is_open { "another".into() } else { format!("the one with index {index}") };
+        let other = if self.setting.is_open { "another".into() } else { format!("the one with index {index}") };
         Place::state(wanted as usize).invalid(format!("reset_to was asked for this state, but gave {other}"))
     }
 

@@ -14,6 +14,7 @@ mod rollout;
 mod sampled;
 mod source;
 mod stepped;
+mod stepper;
 mod tape;
 mod words;
 
@@ -28,6 +29,7 @@ pub use replay::ClusteredLog;
 pub use rollout::{LogColumns, RolloutJob};
 pub use sampled::ModelSource;
 pub use source::{Request, Source};
-pub use stepped::{Answer, Simulator, SimulatorSource, Stepper};
+pub use stepped::{Simulator, SimulatorSource};
+pub use stepper::{Answer, Setting, Stepper};
 pub use tape::Tape;
 pub use words::WordTable;

@@ -93,10 +93,10 @@ pub use generate::{
     Simulator, SimulatorSource, Source, Stepper, Tape, WordTable,
 };
 pub use importance::{
-    Column, DiscountAware, InputColumns, LogPass, Ordinary, PerDecision, PerTrajectory, Ratios, Recursion, Return,
-    Signal, StepTotals, SupportGaps, Wide, discounted_sums,
+    Column, DiscountAware, EveryReturn, InputColumns, LogPass, Ordinary, PerDecision, PerTrajectory, Ratios, Recursion,
+    Return, Signal, StepTotals, SupportGaps, Wide, discounted_sums,
 };
-pub use interval::{LowerBound, Records, Spread, resampled_sums, spread};
+pub use interval::{Divided, Division, LowerBound, Numbers, Ranking, Records, Spread, Term, resampled_sums, spread};
 pub use luck::{Luck, binomial, exponential, normal, poisson};
 pub use model::{
     MAX_SIZE, MarkovChain, Model, Outcome, OutcomeColumns, Policy, Returns, Start, always_returns, ending_actions,

@@ -51,7 +51,13 @@ pub fn scratch<T: Zeroable + Clone>(buffer: &mut Vec<T>, len: usize) -> Result<&
 /// How many entries to ask [`prefetch_all`] for, out of a long list, before using them.
 pub const PREFETCHED: usize = 128;
 
-/// Fetches these entries of a table all at once, if it is too large for the nearer caches.
+/// Whether a table fits the nearer caches.
+#[inline(always)]
+pub fn is_near<T>(table: &[T]) -> bool {
+    size_of_val(table) <= 1 << 20
+}
+
+/// Fetches these entries of a table all at once, if it would fill much of the nearer caches.
 #[inline(always)]
 pub fn prefetch_all<T>(table: &[T], indices: impl Iterator<Item = usize>) {
     if size_of_val(table) > 1 << 19 {

@@ -2,6 +2,7 @@
 
 mod fitted;
 mod history;
+mod marked;
 mod moments;
 mod predict;
 mod returns;

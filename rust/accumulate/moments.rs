@@ -4,6 +4,7 @@
 //! no accuracy and equal returns have no spread at all. The unit of each sum is the episode, since
 //! an episode's visits are not independent.
 
+use std::hint::cold_path;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -12,15 +13,13 @@ use crate::importance::{OrdinaryVisit, Visit, Wide};
 
 /// All zeros is the state before any visit, and every field is an `f64`.
 pub trait Moments: Pod + Send + Sync {
-    type Term: Copy + Zeroable + Send;
+    type Term: Copy;
 
     fn is_empty(&self) -> bool;
 
-    /// Counts what one episode gave this cell.
-    fn add(&mut self, term: Self::Term);
-
-    /// Combines two visits of one episode into one term.
-    fn pool(term: &mut Self::Term, other: Self::Term);
+    /// Counts what one episode gave this cell. It calls `opening` first if the cell is empty, which is then
+    /// one test for both.
+    fn add(&mut self, term: Self::Term, opening: impl FnOnce());
 
     fn merge(&mut self, other: &Self);
 
@@ -151,8 +150,10 @@ impl<const N: usize, const RANGED: bool> Moments for Powers<N, RANGED> {
     }
 
     #[inline(always)]
-    fn add(&mut self, value: f64) {
+    fn add(&mut self, value: f64, opening: impl FnOnce()) {
         if self.is_empty() {
+            cold_path();
+            opening();
             self.0[1] = value;
             self.0[Self::SUMS.end..].fill(value);
         }
@@ -163,10 +164,6 @@ impl<const N: usize, const RANGED: bool> Moments for Powers<N, RANGED> {
             *sum += power;
         }
         self.include(value, value);
-    }
-
-    fn pool(_: &mut f64, _: f64) {
-        unreachable!("every-visit estimates use weighted moments");
     }
 
     #[inline(always)]
@@ -229,12 +226,34 @@ impl WeightedMoments {
     #[inline(always)]
     fn make_room(&mut self, scale: f64, value: f64) {
         let shift = if value.is_finite() { value } else { 0.0 };
-        *self = if self.is_empty() { Self { scale, shift, ..*self } } else { self.recast_seldom(scale, shift) };
+        if self.is_empty() { (self.scale, self.shift) = (scale, shift) } else { *self = self.recast(scale, shift) }
     }
 
-    #[cold]
-    fn recast_seldom(self, scale: f64, shift: f64) -> Self {
-        self.recast(scale, shift)
+    /// As [`Moments::add`], which also calls `weighing` before the cell's first weight.
+    #[inline(always)]
+    fn add_after(&mut self, Visit { weight, value, count }: Visit, opening: impl FnOnce(), weighing: impl FnOnce()) {
+        let mut d = weight.mantissa;
+        if self.d.to_bits() == 0 || weight.scale.to_bits() != self.scale.to_bits() {
+            cold_path();
+            if self.is_empty() {
+                opening();
+            }
+            if self.d == 0.0 && d != 0.0 {
+                weighing();
+            }
+            if (weight.scale > self.scale || self.d == 0.0) && d != 0.0 {
+                self.make_room(weight.scale, value);
+            }
+            d *= Wide::shrinkage(self.scale - weight.scale);
+        }
+        let e = d * (value - self.shift);
+        self.episodes += 1.0;
+        self.visits += count;
+        self.d += d;
+        self.e += e;
+        self.dd += d * d;
+        self.ee += e * e;
+        self.de += d * e;
     }
 
     fn effective_sample_size(&self) -> f64 {
@@ -251,30 +270,8 @@ impl Moments for WeightedMoments {
     }
 
     #[inline(always)]
-    fn add(&mut self, Visit { weight, value, count }: Visit) {
-        let mut d = weight.mantissa;
-        if (weight.scale + 0.0).to_bits() != self.scale.to_bits() || self.d.to_bits() == 0 {
-            if (weight.scale > self.scale || self.d == 0.0) && d != 0.0 {
-                self.make_room(weight.scale, value);
-            }
-            d *= Wide::shrinkage(self.scale - weight.scale);
-        }
-        let e = d * (value - self.shift);
-        self.episodes += 1.0;
-        self.visits += count;
-        self.d += d;
-        self.e += e;
-        self.dd += d * d;
-        self.ee += e * e;
-        self.de += d * e;
-    }
-
-    #[inline(always)]
-    fn pool(visit: &mut Visit, other: Visit) {
-        let weight = visit.weight + other.weight;
-        let share = if weight.mantissa == 0.0 { 0.0 } else { other.weight.over(weight) };
-        let value = if share == 1.0 { other.value } else { visit.value + share * (other.value - visit.value) };
-        *visit = Visit { weight, value, count: visit.count + other.count };
+    fn add(&mut self, visit: Visit, opening: impl FnOnce()) {
+        self.add_after(visit, opening, || ());
     }
 
     #[inline(always)]
@@ -344,19 +341,13 @@ impl Moments for RangedWeightedMoments {
     }
 
     #[inline(always)]
-    fn add(&mut self, visit @ Visit { weight, value, count }: Visit) {
-        if weight.mantissa != 0.0 {
-            self.include(value, value);
-        }
-        if count != 1.0 {
-            self.pooling += (count - 1.0) * (2.0 * weight.to_f64() - count - 1.0);
-        }
-        self.sums.add(visit);
-    }
-
-    #[inline(always)]
-    fn pool(visit: &mut Visit, other: Visit) {
-        WeightedMoments::pool(visit, other);
+    fn add(&mut self, visit @ Visit { weight, value, count }: Visit, opening: impl FnOnce()) {
+        self.sums.add_after(visit, opening, || (self.least, self.most) = (value, value));
+        // With no branch: a value that has no weight becomes NaN, which is neither less nor more.
+        let value = f64::from_bits(value.to_bits() | u64::from(weight.mantissa == 0.0).wrapping_neg());
+        (self.least, self.most) = (lesser(self.least, value), greater(self.most, value));
+        let pooling = (count - 1.0) * (2.0 * weight.to_f64() - count - 1.0);
+        self.pooling += f64::from_bits(pooling.to_bits() & u64::from(count != 1.0).wrapping_neg());
     }
 
     #[inline(always)]
@@ -406,15 +397,9 @@ impl Moments for OrdinaryMoments {
     }
 
     #[inline(always)]
-    fn add(&mut self, OrdinaryVisit { visit, term }: OrdinaryVisit) {
-        self.terms.add(Visit { weight: Wide { mantissa: visit.count, scale: 0.0 }, value: term, ..visit });
-        self.returns.add(visit);
-    }
-
-    #[inline(always)]
-    fn pool(own: &mut OrdinaryVisit, other: OrdinaryVisit) {
-        WeightedMoments::pool(&mut own.visit, other.visit);
-        own.term += (other.term - own.term) * (other.visit.count / own.visit.count);
+    fn add(&mut self, OrdinaryVisit { visit, term }: OrdinaryVisit, opening: impl FnOnce()) {
+        self.terms.add(Visit { weight: Wide { mantissa: visit.count, scale: 0.0 }, value: term, ..visit }, opening);
+        self.returns.add(visit, || ());
     }
 
     fn merge(&mut self, other: &Self) {

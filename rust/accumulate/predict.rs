@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::{Accumulator, Counting, Entries, Layout, Moments};
 use crate::error::{Place, Result};
 use crate::generate::{Block, Divisor, Lanes, Request, Source, Step};
-use crate::importance::{InputBuffers, InputColumns, Inputs, Recursion};
+use crate::importance::{Column, InputBuffers, InputColumns, Inputs, Ratios, Recursion};
 use crate::model::Next;
 use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job};
 
@@ -59,6 +59,12 @@ impl TableSpec<'_> {
             Cells::Episode => 1,
         }
     }
+
+    /// Whether every visit has a weight of 1.
+    pub fn is_unweighted(&self) -> bool {
+        let is_one = |it| matches!(it, Ratios { target: Column::Constant(1.0), behavior: None, staying: None, .. });
+        self.sampling_weights.is_none() && self.input_columns.ratios.is_none_or(is_one)
+    }
 }
 
 pub struct PredictionJob<'a, R, M> {
@@ -68,26 +74,26 @@ pub struct PredictionJob<'a, R, M> {
     moments: PhantomData<M>,
 }
 
-pub struct Scratch<M: Moments> {
+pub struct Scratch<M: Moments, T> {
     lanes: Lanes,
-    accumulator: Accumulator<M>,
+    accumulator: Accumulator<M, T>,
     buffers: InputBuffers,
 }
 
-impl<M: Moments> Default for Scratch<M> {
+impl<M: Moments, T> Default for Scratch<M, T> {
     fn default() -> Self {
         Self { lanes: Lanes::default(), accumulator: Accumulator::default(), buffers: Default::default() }
     }
 }
 
-impl<'a, R: Recursion, M: Moments<Term = R::Term>> PredictionJob<'a, R, M> {
+impl<'a, R: Recursion<Term: Into<M::Term>>, M: Moments> PredictionJob<'a, R, M> {
     pub fn new(source: &'a dyn Source, spec: &'a TableSpec<'a>, recursion: R) -> Self {
         Self { source, spec, recursion, moments: PhantomData }
     }
 
     fn count(
         &self,
-        accumulator: &mut Accumulator<M>,
+        accumulator: &mut Accumulator<M, R::Term>,
         &Block { ref steps, first_row, .. }: &Block,
         inputs: Inputs,
         cell: impl Fn(u32) -> usize + Copy,
@@ -143,8 +149,8 @@ impl<'a, R: Recursion, M: Moments<Term = R::Term>> PredictionJob<'a, R, M> {
     }
 }
 
-impl<R: Recursion, M: Moments<Term = R::Term>> Job for PredictionJob<'_, R, M> {
-    type Scratch = Scratch<M>;
+impl<R: Recursion<Term: Into<M::Term>>, M: Moments> Job for PredictionJob<'_, R, M> {
+    type Scratch = Scratch<M, R::Term>;
     type Batch = ();
     type Part = Entries;
 
@@ -156,7 +162,7 @@ impl<R: Recursion, M: Moments<Term = R::Term>> Job for PredictionJob<'_, R, M> {
         &self,
         _: &(),
         chunk: Chunk,
-        scratch: &mut Scratch<M>,
+        scratch: &mut Scratch<M, R::Term>,
         interrupts: &mut Interrupts,
     ) -> Result<(Counts, Entries)> {
         let Scratch { lanes, accumulator, buffers } = scratch;

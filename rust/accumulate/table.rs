@@ -37,7 +37,7 @@ impl Layout {
             true => {
                 ChunkSizes { min_steps: sizes.min_steps.div_ceil(4), max_steps: sizes.max_steps.min(1 << 15), ..sizes }
             }
-            false => ChunkSizes { min_steps: sizes.min_steps * (self.cells as u64 / 4096).clamp(1, 8), ..sizes },
+            false => ChunkSizes { min_steps: sizes.min_steps * (self.cells as u64 / 512).clamp(1, 8), ..sizes },
         }
     }
 }
@@ -45,7 +45,9 @@ impl Layout {
 pub struct Table<M> {
     /// Empty while there is a list.
     cells: Vec<M>,
+    /// The first `n_touched` are the cells that are not empty.
     touched: Vec<u32>,
+    n_touched: usize,
     list: Entries,
     /// By the low bits of a cell, where in the list the latest such cell is.
     recent: Vec<u32>,
@@ -53,7 +55,7 @@ pub struct Table<M> {
 
 impl<M> Default for Table<M> {
     fn default() -> Self {
-        Self { cells: Vec::new(), touched: Vec::new(), list: Entries::default(), recent: Vec::new() }
+        Self { cells: Vec::new(), touched: Vec::new(), n_touched: 0, list: Entries::default(), recent: Vec::new() }
     }
 }
 
@@ -62,7 +64,7 @@ impl<M: Moments> Table<M> {
     pub fn prepare(&mut self, layout: Layout) -> Result<()> {
         let (cells, recent) = if layout.is_list { (0, RECENT) } else { (layout.cells, 0) };
         if (self.cells.len(), self.recent.len()) != (cells, recent) {
-            (self.cells, self.touched, self.recent) = (memory::zeros(cells)?, memory::room(cells)?, vec![0; recent]);
+            (self.cells, self.touched, self.recent) = (memory::zeros(cells)?, memory::zeros(cells)?, vec![0; recent]);
         }
         Ok(())
     }
@@ -73,9 +75,10 @@ impl<M: Moments> Table<M> {
             return self.list.add_all::<M>(recent, visits);
         }
         memory::prefetch_all(&self.cells, visits.clone().map(|(cell, _)| cell));
-        vectorised(
+        let (cells, touched, before) = (&mut self.cells[..], &mut self.touched[..], self.n_touched);
+        self.n_touched = vectorised(
             #[inline(always)]
-            || add_all(&mut self.cells, &mut self.touched, visits),
+            move || add_all(cells, touched, before, visits),
         );
         Ok(())
     }
@@ -87,35 +90,34 @@ impl<M: Moments> Table<M> {
             let next = Entries { cells: memory::room(cells)?, moments: memory::room(moments)? };
             return Ok(std::mem::replace(&mut self.list, next));
         }
-        let mut entries =
-            Entries { cells: Vec::new(), moments: memory::room(self.touched.len() * size_of::<M>() / 8)? };
-        if self.touched.len() > self.cells.len() / 8 {
+        let touched = &mut self.touched[..std::mem::take(&mut self.n_touched)];
+        if touched.len() > self.cells.len() / 8 && size_of_val(&self.cells[..]) > 1 << 17 {
             // Reading in order costs less than jumping, here and when the entries are merged.
-            self.touched.clear();
-            self.touched.extend((0..self.cells.len() as u32).filter(|&cell| !self.cells[cell as usize].is_empty()));
+            let filled = (0..self.cells.len() as u32).filter(|&cell| !self.cells[cell as usize].is_empty());
+            touched.iter_mut().zip(filled).for_each(|(slot, cell)| *slot = cell);
         }
-        for &cell in &self.touched {
-            let moments = std::mem::replace(&mut self.cells[cell as usize], M::zeroed());
-            entries.moments.extend_from_slice(bytemuck::cast_slice(&[moments]));
+        let mut entries = Entries { cells: Vec::new(), moments: memory::room(touched.len() * size_of::<M>() / 8)? };
+        for &cell in &*touched {
+            entries.moments.extend_from_slice(bytemuck::cast_slice(std::slice::from_ref(&self.cells[cell as usize])));
+            self.cells[cell as usize] = M::zeroed();
         }
-        memory::append(&mut entries.cells, &self.touched)?;
-        self.touched.clear();
+        memory::append(&mut entries.cells, touched)?;
         Ok(entries)
     }
 }
 
+/// Gives the new number of cells `touched`.
 #[inline(always)]
-fn add_all<M: Moments>(cells: &mut [M], touched: &mut Vec<u32>, visits: impl Iterator<Item = (usize, M::Term)>) {
-    #[cold]
-    #[inline(never)]
-    fn open<M: Moments>(moments: &mut M, cell: usize, term: M::Term, touched: &mut Vec<u32>) {
-        touched.push(cell as u32);
-        moments.add(term);
-    }
+fn add_all<M: Moments>(
+    cells: &mut [M],
+    touched: &mut [u32],
+    mut count: usize,
+    visits: impl Iterator<Item = (usize, M::Term)>,
+) -> usize {
     for (cell, term) in visits {
-        let moments = &mut cells[cell];
-        if moments.is_empty() { open(moments, cell, term, touched) } else { moments.add(term) }
+        cells[cell].add(term, || (touched[count], count) = (cell as u32, count + 1));
     }
+    count
 }
 
 /// The cells that a chunk visited, with their moments. A cell may be there several times.
@@ -142,11 +144,12 @@ impl Entries {
                     let place = &mut recent[cell % RECENT];
                     if cells.get(*place as usize) == Some(&(cell as u32)) {
                         let width = size_of::<M>() / 8;
-                        bytemuck::cast_slice_mut::<_, M>(&mut moments[*place as usize * width..][..width])[0].add(term);
+                        bytemuck::cast_slice_mut::<_, M>(&mut moments[*place as usize * width..][..width])[0]
+                            .add(term, || ());
                         continue;
                     }
                     let mut first = M::zeroed();
-                    first.add(term);
+                    first.add(term, || ());
                     *place = cells.len() as u32;
                     cells.push(cell as u32);
                     moments.extend_from_slice(bytemuck::cast_slice(&[first]));

@@ -2,10 +2,11 @@
 
 use std::hint::select_unpredictable;
 
+use super::marked::Marked;
 use super::{Layout, Moments, Table};
 use crate::error::Result;
 use crate::generate::Step;
-use crate::importance::{Inputs, Recursion};
+use crate::importance::{Inputs, Recursion, Term};
 use crate::memory;
 use crate::simd::vectorised;
 
@@ -28,8 +29,9 @@ pub struct VisitTimes {
 }
 
 impl VisitTimes {
-    /// The times, and the time of the first of `steps` more.
+    /// The times, and the time of the first of `steps` more. They are a power of two, so that a mask keeps in bounds.
     fn advance(&mut self, cells: usize, steps: usize) -> Result<(&mut [u32], u32)> {
+        let cells = cells.next_power_of_two();
         if self.times.len() != cells || self.now.checked_add(steps as u32 + 1).is_none() {
             *self = Self { times: memory::zeros(cells)?, now: 0 };
         }
@@ -48,11 +50,11 @@ impl VisitTimes {
         mut visit: impl FnMut(usize, usize, u32),
     ) -> Result<()> {
         let (times, origin) = self.advance(cells, steps.len())?;
-        let mut began = origin;
-        for (step, now) in steps.iter().zip(origin..) {
-            let time = &mut times[cell(step.row)];
+        let (mut began, last) = (origin, times.len().checked_sub(1).expect("a table has cells"));
+        for (i, step) in steps.iter().enumerate() {
+            let (time, now) = (&mut times[cell(step.row) & last], origin + i as u32);
             *time = select_unpredictable(*time < began, now, *time);
-            visit((now - origin) as usize, (*time - origin) as usize, now - began);
+            visit(i, (*time - origin) as usize, now - began);
             began = select_unpredictable(step.next.ends(), now + 1, began);
         }
         Ok(())
@@ -60,36 +62,39 @@ impl VisitTimes {
 }
 
 /// A table, with the working memory for adding blocks to it.
-pub struct Accumulator<M: Moments> {
+pub struct Accumulator<M: Moments, T = <M as Moments>::Term> {
     pub table: Table<M>,
     pub visit_times: VisitTimes,
     cells: usize,
-    terms: Vec<M::Term>,
-    firsts: Vec<u32>,
-    repeats: Vec<[u32; 2]>,
+    terms: Vec<T>,
+    firsts: Marked,
+    repeats: Marked,
+    /// For each step, its episode's first visit to the same cell.
+    origins: Vec<u32>,
 }
 
-impl<M: Moments> Default for Accumulator<M> {
+impl<M: Moments, T> Default for Accumulator<M, T> {
     fn default() -> Self {
         Self {
             table: Table::default(),
             visit_times: VisitTimes::default(),
             cells: 0,
             terms: Vec::new(),
-            firsts: Vec::new(),
-            repeats: Vec::new(),
+            firsts: Marked::default(),
+            repeats: Marked::default(),
+            origins: Vec::new(),
         }
     }
 }
 
-impl<M: Moments> Accumulator<M> {
+impl<M: Moments, T: Term + Into<M::Term>> Accumulator<M, T> {
     pub fn prepare(&mut self, layout: Layout) -> Result<()> {
         self.cells = layout.cells;
         self.table.prepare(layout)
     }
 
     /// Adds the visits of `steps` to the cells that `cell` finds from their rows.
-    pub fn add<R: Recursion<Term = M::Term>>(
+    pub fn add<R: Recursion<Term = T>>(
         &mut self,
         steps: &[Step],
         recursion: R,
@@ -106,79 +111,77 @@ impl<M: Moments> Accumulator<M> {
             return self.add_terms(steps, cell, counting);
         }
         if !counting.may_repeat {
-            let mut recursion = recursion;
-            let backward = steps.iter().enumerate().rev();
-            return self.table.add_all(backward.map(
+            let (mut recursion, inputs) = (recursion, R::cut(inputs, steps.len()));
+            return self.table.add_all((0..steps.len()).rev().map(
                 #[inline(always)]
-                move |(i, &step)| (cell(step.row), recursion.back(step, i, inputs)),
+                move |i| (cell(steps[i].row), recursion.back(steps[i], i, inputs).into()),
             ));
         }
-        let firsts = memory::scratch(&mut self.firsts, steps.len())?;
-        let (times, now) = self.visit_times.advance(self.cells, steps.len())?;
+        let (marks, (times, now)) =
+            (self.firsts.marks(steps.len())?, self.visit_times.advance(self.cells, steps.len())?);
         memory::prefetch_all(times, steps.iter().map(|step| cell(step.row)));
-        let found = vectorised(
+        vectorised(
             #[inline(always)]
-            || fill_terms_and_firsts(terms, firsts, (times, now), steps, recursion, inputs, cell),
+            || fill_terms_and_marks(terms, marks, (times, now), steps, recursion, inputs, cell),
         );
-        let terms = &*terms;
-        self.table.add_all(firsts[..found].iter().map(move |&i| (cell(steps[i as usize].row), terms[i as usize])))
+        self.table.add_all(self.firsts.picked(steps, terms).map(move |(step, &term)| (cell(step.row), term.into())))
     }
 
     /// Room for the term of each of `steps`, for the caller to fill before [`Self::add_terms`].
-    pub fn terms(&mut self, steps: usize) -> Result<&mut [M::Term]> {
+    pub fn terms(&mut self, steps: usize) -> Result<&mut [T]> {
         memory::scratch(&mut self.terms, steps)
     }
 
     /// The general way of counting, in which an episode's visits to a cell may pool.
     pub fn add_terms(&mut self, steps: &[Step], cell: impl Fn(u32) -> usize + Copy, counting: Counting) -> Result<()> {
-        let (firsts, mut n_firsts) = (memory::scratch(&mut self.firsts, steps.len())?, 0);
-        let (repeats, mut n_repeats) = (memory::scratch(&mut self.repeats, steps.len())?, 0);
-        let (window, terms) = (counting.window.unwrap_or(u32::MAX), &mut self.terms[..]);
-        self.visit_times.trace(self.cells, steps, cell, |i, first, age| {
-            (firsts[n_firsts], repeats[n_repeats]) = (i as u32, [first as u32, i as u32]);
-            n_firsts += usize::from((age < window) & (i == first));
-            n_repeats += usize::from((age < window) & (i != first) & counting.every_visit);
-        })?;
-        for &[first, repeat] in &repeats[..n_repeats] {
-            let repeat = terms[repeat as usize];
-            M::pool(&mut terms[first as usize], repeat);
-        }
-        if counting.is_cluster {
-            let (listed, cell) = (std::mem::take(&mut n_firsts), |i: u32| cell(steps[i as usize].row));
-            firsts[..listed].sort_by_key(|&i| cell(i));
-            for place in 0..listed {
-                let visit = firsts[place];
-                if n_firsts > 0 && cell(firsts[n_firsts - 1]) == cell(visit) {
-                    let term = terms[visit as usize];
-                    M::pool(&mut terms[firsts[n_firsts - 1] as usize], term);
-                } else {
-                    (firsts[n_firsts], n_firsts) = (visit, n_firsts + 1);
+        let (is_first, is_repeat) = (self.firsts.marks(steps.len())?, self.repeats.marks(steps.len())?);
+        let (origins, terms) = (memory::scratch(&mut self.origins, steps.len())?, &mut self.terms[..]);
+        match counting.window {
+            None => self.visit_times.trace(self.cells, steps, cell, |i, first, _| origins[i] = first as u32),
+            Some(window) => self.visit_times.trace(self.cells, steps, cell, |i, first, age| {
+                origins[i] = if age < window { first as u32 } else { u32::MAX };
+            }),
+        }?;
+        vectorised(
+            #[inline(always)]
+            || {
+                for (((first, repeat), &origin), i) in is_first.iter_mut().zip(is_repeat).zip(&*origins).zip(0..) {
+                    (*first, *repeat) = (u8::from(origin == i), u8::from(origin < i));
                 }
+            },
+        );
+        if counting.every_visit {
+            for &repeat in self.repeats.places() {
+                let term = terms[repeat as usize];
+                terms[origins[repeat as usize] as usize].pool(term);
             }
         }
-        self.table.add_all(firsts[..n_firsts].iter().map(|&i| (cell(steps[i as usize].row), terms[i as usize])))
+        if !counting.is_cluster {
+            let firsts = self.firsts.picked(steps, terms);
+            return self.table.add_all(firsts.map(move |(step, &term)| (cell(step.row), term.into())));
+        }
+        let mut visits: Vec<_> = self.firsts.picked(steps, terms).map(|(step, &term)| (cell(step.row), term)).collect();
+        visits.sort_by_key(|&(cell, _)| cell);
+        visits.dedup_by(|(cell, term), (kept, pooled)| (cell == kept).then(|| pooled.pool(*term)).is_some());
+        self.table.add_all(visits.iter().map(|&(cell, term)| (cell, term.into())))
     }
 
     /// Adds the term of each episode's first step to cell 0.
-    pub fn add_episodes<R: Recursion<Term = M::Term>>(
-        &mut self,
-        steps: &[Step],
-        recursion: R,
-        inputs: Inputs,
-    ) -> Result<()> {
+    pub fn add_episodes<R: Recursion<Term = T>>(&mut self, steps: &[Step], recursion: R, inputs: Inputs) -> Result<()> {
         let terms = memory::scratch(&mut self.terms, steps.len() + 1)?;
         let found = vectorised(
             #[inline(always)]
             || fill_first_terms(terms, steps, recursion, inputs),
         );
-        self.table.add_all(terms[1..=found].iter().map(|&term| (0, term)))
+        self.table.add_all(terms[1..=found].iter().map(|&term| (0, term.into())))
     }
 }
 
 #[inline(always)]
 fn fill_terms<R: Recursion>(terms: &mut [R::Term], steps: &[Step], mut recursion: R, inputs: Inputs) {
-    for (i, (&step, term)) in steps.iter().zip(terms).enumerate().rev() {
-        *term = recursion.back(step, i, inputs);
+    let (terms, inputs) = (&mut terms[..steps.len()], R::cut(inputs, steps.len()));
+    for i in (0..steps.len()).rev() {
+        terms[i] = recursion.back(steps[i], i, inputs);
     }
 }
 
@@ -193,31 +196,26 @@ fn fill_first_terms<R: Recursion>(terms: &mut [R::Term], steps: &[Step], mut rec
     found
 }
 
-/// Lists the first visits too, and counts them. The recursion is one long dependency: running it
-/// backward in the loop that finds first visits going forward hides its latency behind that work.
+/// Marks the first visits too. The recursion is one long dependency: running it backward in the loop
+/// that finds first visits going forward hides its latency behind that work.
 #[inline(always)]
-fn fill_terms_and_firsts<R: Recursion>(
+fn fill_terms_and_marks<R: Recursion>(
     terms: &mut [R::Term],
-    firsts: &mut [u32],
+    marks: &mut [u8],
     (times, mut now): (&mut [u32], u32),
     steps: &[Step],
     mut recursion: R,
     inputs: Inputs,
     cell: impl Fn(u32) -> usize,
-) -> usize {
-    let (terms, firsts, mut found) = (&mut terms[..steps.len()], &mut firsts[..steps.len()], 0);
-    for (i, (step, is_first)) in steps.iter().zip(&mut *firsts).enumerate() {
+) {
+    let (terms, marks, inputs) = (&mut terms[..steps.len()], &mut marks[..steps.len()], R::cut(inputs, steps.len()));
+    let last = times.len().checked_sub(1).expect("a table has cells");
+    for i in 0..steps.len() {
         let back = steps.len() - 1 - i;
+        // SAFETY: `i` is at least 0 and under the length. With no bounds to check, the loop unrolls.
+        unsafe { std::hint::assert_unchecked(back < steps.len()) };
         terms[back] = recursion.back(steps[back], back, inputs);
-        *is_first = u32::from(std::mem::replace(&mut times[cell(step.row)], now) < now);
-        now += u32::from(step.next.ends());
+        marks[i] = u8::from(std::mem::replace(&mut times[cell(steps[i].row) & last], now) < now);
+        now += u32::from(steps[i].next.ends());
     }
-    // In the loop above, each look-up would wait to learn where the one before had put its entry.
-    for i in 0..firsts.len() {
-        let is_first = firsts[i];
-        // SAFETY: `found` is at most `i`.
-        unsafe { *firsts.get_unchecked_mut(found) = i as u32 };
-        found += is_first as usize;
-    }
-    found
 }

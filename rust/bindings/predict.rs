@@ -14,7 +14,7 @@ use crate::accumulate::{
     Cells, OrdinaryMoments, PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, ReturnsJob, TableSpec,
     Tail, VisitMoments, WeightedMoments,
 };
-use crate::importance::{Column, DiscountAware, Ordinary, PerDecision, PerTrajectory, Return};
+use crate::importance::{Column, DiscountAware, EveryReturn, Ordinary, PerDecision, PerTrajectory, Return};
 
 #[derive(Clone, Copy)]
 enum Estimator {
@@ -119,7 +119,7 @@ pub fn predict(
     episodes: u64,
     mut moments: Option<InOut<f64>>,
 ) -> PyResult<WorkerResults> {
-    let (source, table) = (source.source()?, spec.table()?);
+    let (source, mut table) = (source.source()?, spec.table()?);
     let moments = moments.as_mut().map(|moments| moments.as_slice_mut()).transpose()?.unwrap_or_default();
     macro_rules! run {
         ($moments:ty, $new:expr) => {{
@@ -136,6 +136,10 @@ pub fn predict(
                 })
             })
         }};
+    }
+    if &*spec.recursion == "wis" && spec.keeps_extremes && table.is_unweighted() {
+        table.input_columns.ratios = None;
+        return run!(RangedWeightedMoments, |gamma, _, _| EveryReturn(Return::new(gamma)));
     }
     with_estimator!(&spec.recursion, table.cells, spec.keeps_extremes, run)
 }

@@ -11,7 +11,7 @@ use super::walk::{walk_back, walk_each_back};
 use crate::accumulate::{Accumulator, Counting, Entries, Layout, VisitMoments, VisitTimes, WeightedMoments};
 use crate::error::Result;
 use crate::generate::{Block, Divisor, Epsilon, Greedy, Lanes, Log, Request, Source, Step};
-use crate::importance::{Column, Inputs, PerTrajectory, Return, Visit};
+use crate::importance::{Column, EveryReturn, Inputs, PooledReturns, Return, Visit};
 use crate::memory;
 use crate::random::Draws;
 use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job, Purpose};
@@ -72,7 +72,7 @@ pub struct ChunkResult {
 pub struct Scratch {
     lanes: Lanes,
     first_visits: Accumulator<VisitMoments>,
-    weighted: Accumulator<WeightedMoments>,
+    weighted: Accumulator<WeightedMoments, PooledReturns>,
     numbers: Vec<f64>,
     counted: Vec<bool>,
     visits: Vec<(usize, Visit)>,
@@ -207,11 +207,8 @@ impl Job for ControlJob<'_> {
                 if !self.every_visit {
                     return first_visits.add(steps, Return::new(self.gamma), Inputs::default(), by_pair, counting);
                 }
-                let inputs = Inputs {
-                    ratio: Column::Constant(1.0).read(&block.rows(self.n_actions), numbers)?,
-                    ..Inputs::default()
-                };
-                return weighted.add(steps, PerTrajectory::new(self.gamma, true), inputs, by_pair, counting);
+                let recursion = EveryReturn(Return::new(self.gamma));
+                return weighted.add(steps, recursion, Inputs::default(), by_pair, counting);
             };
 
             let is_greedy = |i: usize| greedy.pair(by_state.divide(steps[i].row)) == steps[i].row as usize;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::memory;
 use crate::model::{AliasView, Policy};
+use crate::random::split;
 
 /// The probability of exploring.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +81,8 @@ const HALF_WORDS: f64 = (1u64 << 32) as f64;
 #[derive(Clone, Copy)]
 pub(super) struct Actor<'a> {
     pub policy: AliasView<'a, u32>,
+    /// The number of actions, if the policy draws them all alike, which takes no table.
+    pub uniform: Option<u32>,
     pub greedy: Option<GreedyTable<'a>>,
 }
 
@@ -90,7 +93,7 @@ impl<'a> Actor<'a> {
             threshold: (epsilon.usual * HALF_WORDS).ceil() as u64,
             epsilon_by_state: &epsilon.by_state,
         });
-        Self { policy: policy.alias.view(), greedy }
+        Self { policy: policy.alias.view(), uniform: policy.is_uniform.then_some(policy.n_actions as u32), greedy }
     }
 
     /// Without `greedy`, a policy's certain actions are the greedy ones, so that they take one look-up.
@@ -101,17 +104,30 @@ impl<'a> Actor<'a> {
     }
 
     #[inline(always)]
-    pub fn prefetch(self, state: u32) {
-        self.policy.prefetch_row(state);
+    pub fn prefetch(self, state: u32, word: u64) {
+        if self.uniform.is_none() {
+            self.policy.prefetch(state, word);
+        }
         if let Some(greedy) = self.greedy {
             memory::prefetch(greedy.pairs.as_ptr().wrapping_add(state as usize));
+        }
+    }
+
+    /// The policy's own choice.
+    #[inline(always)]
+    fn draw(self, state: u32, word: u64) -> u32 {
+        match self.uniform {
+            Some(n_actions) => state * n_actions + split(word, n_actions.into()).0 as u32,
+            None => self.policy.draw(state, word),
         }
     }
 
     /// The pair to play.
     #[inline(always)]
     pub fn choose(self, state: u32, word: u64) -> u32 {
-        self.overrule(self.policy.draw(state, word), state, word)
+        let drawn = self.draw(state, word);
+        let Some(greedy) = self.greedy else { return drawn };
+        select_unpredictable(greedy.explores(state, word), drawn, greedy.pairs[state as usize])
     }
 
     /// The same, for a lone episode: a branch keeps the table's draw off its chain of look-ups.
@@ -119,14 +135,7 @@ impl<'a> Actor<'a> {
     pub fn choose_alone(self, state: u32, word: u64) -> u32 {
         match self.greedy {
             Some(greedy) if !greedy.explores(state, word) => greedy.pairs[state as usize],
-            _ => self.policy.draw(state, word),
+            _ => self.draw(state, word),
         }
-    }
-
-    /// The pair to play, given the one that `word` drew from the table.
-    #[inline(always)]
-    pub fn overrule(self, drawn: u32, state: u32, word: u64) -> u32 {
-        let Some(greedy) = self.greedy else { return drawn };
-        select_unpredictable(greedy.explores(state, word), drawn, greedy.pairs[state as usize])
     }
 }

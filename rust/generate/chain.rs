@@ -1,21 +1,26 @@
 //! The fast way to play: model, policy and start folded into one Markov chain over steps.
 //!
-//! A step is then one random word and one cache line, and the record of it one index. Building the
+//! A step is then one random word and one cache line. Building the
 //! chain costs as much as several steps for each outcome, so it is for runs that are long beside the model.
 
+use std::array::from_fn;
 use std::hint::select_unpredictable;
-use std::ops::Range;
+
+use bytemuck::Zeroable;
 
 use super::Step;
-use super::lanes::{Buffers, Walker};
+use super::lanes::{Buffers, MAX_LANES, NEAR_LANES, Walker};
 use crate::error::Result;
 use crate::memory;
-use crate::model::{Alias, Model, Next, Span, Start};
-use crate::random::{GROUP, Stream, split};
+use crate::model::{Alias, Drawn, Model, Next, Span, Start};
+use crate::random::{Stream, split};
 
-const LANES: usize = 32;
-/// Random words are made for this many rounds at a time, so that they stay in the nearest cache.
-const ROUNDS_A_FILL: usize = 16;
+/// Random words are made so many at a time, so that they stay in the nearest cache.
+const WORDS_A_FILL: usize = 1024;
+
+impl Drawn for Step {
+    type Alignment = u64;
+}
 
 /// One of the two values of an alias slot.
 #[derive(Clone, Copy)]
@@ -32,7 +37,8 @@ struct Side {
 pub(super) struct Chain {
     /// Each slot's two sides, in one cache line.
     slots: Vec<Line>,
-    first: Span,
+    /// Its `onward` is the row of first steps.
+    origin: Side,
     has_actions: bool,
 }
 
@@ -85,68 +91,48 @@ impl Chain {
                 .map(|(threshold, sides)| Line(sides.map(|step| Side { threshold, onward: onward(step), step }))),
         );
         assert!(!slots.is_empty());
-        Ok(Self { slots, first, has_actions })
-    }
-
-    /// The side that is `offset` bytes into the slots.
-    ///
-    /// # Safety
-    /// The offset must be that of a side.
-    #[inline(always)]
-    unsafe fn side(slots: &[Line], offset: usize) -> &Side {
-        unsafe { &*slots.as_ptr().byte_add(offset).cast() }
+        Ok(Self { slots, origin: Side { threshold: 0, onward: first, step: Step::zeroed() }, has_actions })
     }
 }
 
 pub(super) struct ChainWalker<'a> {
     chain: &'a Chain,
-    rows: [Span; LANES],
-    /// Its `indices` are the offsets of the sides drawn, round by round.
-    buffers: &'a mut Buffers,
+    /// What each lane drew last.
+    latest: [&'a Side; MAX_LANES],
+    words: &'a mut Vec<u64>,
 }
 
 impl<'a> ChainWalker<'a> {
     pub fn new(chain: &'a Chain, buffers: &'a mut Buffers) -> Self {
-        buffers.indices.clear();
-        Self { chain, rows: [chain.first; LANES], buffers }
+        Self { chain, latest: [&chain.origin; MAX_LANES], words: &mut buffers.words }
     }
 }
 
 impl Walker for ChainWalker<'_> {
-    const LANES: usize = LANES;
+    fn is_near(&self) -> bool {
+        memory::is_near(&self.chain.slots)
+    }
 
-    fn restart(&mut self, lane: usize, _: &mut Stream) -> Result<()> {
-        self.rows[lane] = self.chain.first;
-        Ok(())
+    fn restart(&mut self, lane: usize, _: &mut Stream) {
+        self.latest[lane] = &self.chain.origin;
     }
 
     fn swap(&mut self, lane: usize, other: usize) {
-        self.rows.swap(lane, other);
+        self.latest.swap(lane, other);
     }
 
-    fn advance(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()> {
-        let recorded = memory::scratch(&mut self.buffers.indices, rounds * LANES)?.as_chunks_mut().0;
-        let buffer = memory::scratch(&mut self.buffers.words, ROUNDS_A_FILL * LANES + GROUP)?;
-        for recorded in recorded.chunks_mut(ROUNDS_A_FILL) {
-            let (words, slots) = (stream.words(buffer, recorded.len() * lanes.len()), &self.chain.slots[..]);
-            match lanes.len() {
-                LANES => walk(slots, &mut self.rows, 0..LANES, words, recorded), // unrolled
-                _ => walk(slots, &mut self.rows, lanes.clone(), words, recorded),
+    fn advance(&mut self, first: usize, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()> {
+        let (buffer, slots) = (memory::scratch(self.words, WORDS_A_FILL)?, &self.chain.slots[..]);
+        let (lanes, all_rounds) = (bursts.len(), bursts[0].len());
+        for from in (0..all_rounds).step_by(WORDS_A_FILL / lanes) {
+            let rounds = (all_rounds - from).min(WORDS_A_FILL / lanes);
+            let (words, latest) = (stream.words(buffer, rounds * lanes), &mut self.latest[first..][..lanes]);
+            match lanes {
+                NEAR_LANES => walk_unrolled(slots, latest, words, bursts, from),
+                _ => walk(slots, latest, words, bursts, from),
             }
         }
         Ok(())
-    }
-
-    fn append(&self, lane: usize, rounds: usize, steps: &mut Vec<Step>) -> u64 {
-        let (recorded, slots, mut ended) =
-            (&self.buffers.indices.as_chunks::<LANES>().0[..rounds], &self.chain.slots[..], 0);
-        steps.extend(recorded.iter().map(|offsets| {
-            // SAFETY: the buffer was cleared for this chain, and holds only zeros and what `walk` wrote.
-            let step = unsafe { Chain::side(slots, offsets[lane % LANES] as usize) }.step;
-            ended += u64::from(step.next.ends());
-            step
-        }));
-        ended
     }
 
     fn has_actions(&self) -> bool {
@@ -154,19 +140,53 @@ impl Walker for ChainWalker<'_> {
     }
 }
 
-/// Left scalar on purpose: with AVX-512 gathers this loop takes twice as long.
-#[inline(always)]
-fn walk(slots: &[Line], rows: &mut [Span; LANES], lanes: Range<usize>, words: &[u64], recorded: &mut [[u32; LANES]]) {
-    for (offsets, words) in recorded.iter_mut().zip(words.chunks_exact(lanes.len())) {
-        let slot = |(row, &word): (&Span, &u64)| row.first as usize + split(word, row.len.into()).0;
-        memory::prefetch_all(slots, rows[lanes.clone()].iter().zip(words).map(slot));
-        for ((row, offset), &word) in rows[lanes.clone()].iter_mut().zip(&mut offsets[lanes.clone()]).zip(words) {
-            let (slot, fraction) = split(word, row.len.into());
-            let kept = (row.first as usize + slot) * size_of::<Line>();
-            // SAFETY: every row is a span of this chain: so it lies within the slots, or is empty and at slot 0.
-            let side = |offset| unsafe { Chain::side(slots, offset) };
-            let drawn = select_unpredictable(fraction < side(kept).threshold, kept, kept + size_of::<Side>());
-            (*offset, *row) = (drawn as u32, side(drawn).onward);
+/// Takes a step for each of the `words`, round by round, which go in the `bursts` `from` that place on. Each slot is
+/// fetched a round ahead.
+#[inline(never)]
+fn walk<'a>(slots: &'a [Line], latest: &mut [&'a Side], words: &[u64], bursts: &mut [&mut [Step]], from: usize) {
+    let (rounds, fetch) = (words.chunks_exact(latest.len()), |side, word| memory::prefetch(slot(slots, side, word).0));
+    latest.iter().zip(words).for_each(|(side, &word)| fetch(side, word));
+    for ((round, words), coming) in (from..).zip(rounds.clone()).zip(rounds.cycle().skip(1)) {
+        for (((side, steps), &word), &coming) in latest.iter_mut().zip(&mut *bursts).zip(words).zip(coming) {
+            *side = draw(slots, side, word);
+            steps[round] = side.step;
+            fetch(side, coming);
         }
     }
+}
+
+/// The same for [`NEAR_LANES`]. Left scalar on purpose: with AVX-512 gathers this loop takes twice as long.
+#[inline(never)]
+fn walk_unrolled<'a>(
+    slots: &'a [Line],
+    latest: &mut [&'a Side],
+    words: &[u64],
+    bursts: &mut [&mut [Step]],
+    from: usize,
+) {
+    let (words, mut sides) = (words.as_chunks::<NEAR_LANES>().0, from_fn::<_, NEAR_LANES, _>(|lane| latest[lane]));
+    let bursts: [_; NEAR_LANES] = from_fn(|lane| bursts[lane][from..][..words.len()].as_mut_ptr());
+    for (round, words) in words.iter().enumerate() {
+        for (lane, steps) in bursts.into_iter().enumerate() {
+            sides[lane] = draw(slots, sides[lane], words[lane]);
+            // SAFETY: each burst was cut to as many steps as there are rounds, and is not otherwise in use.
+            unsafe { steps.add(round).write(sides[lane].step) };
+        }
+    }
+    latest.copy_from_slice(&sides);
+}
+
+/// What follows a `side`.
+#[inline(always)]
+fn draw<'a>(slots: &'a [Line], side: &Side, word: u64) -> &'a Side {
+    let (Line([kept, other]), fraction) = slot(slots, side, word);
+    select_unpredictable(fraction < kept.threshold, kept, other)
+}
+
+/// The slot of that draw, and a fraction to choose its side by.
+#[inline(always)]
+fn slot<'a>(slots: &'a [Line], side: &Side, word: u64) -> (&'a Line, u64) {
+    let (slot, fraction) = split(word, side.onward.len.into());
+    // SAFETY: every side has a span of this chain: so it lies within the slots, or is empty and at slot 0.
+    (unsafe { slots.get_unchecked((side.onward.first + slot as u32) as usize) }, fraction)
 }

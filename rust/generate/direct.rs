@@ -1,31 +1,58 @@
 //! The general way to play: draw an action from the policy, then an outcome from the model.
 //!
-//! It needs no preparation. Each look-up is made for all lanes, and prefetched, before the next
-//! one is: so on a model larger than the cache, every lane has a miss in flight.
+//! It needs no preparation. On a model larger than the cache, each look-up is made for all lanes, and prefetched,
+//! before the next one is: so every lane has a miss in flight.
 
 use std::hint::select_unpredictable;
-use std::ops::Range;
+
+use bytemuck::Zeroable;
 
 use super::Step;
-use super::actor::Actor;
-use super::lanes::{Buffers, MAX_LANES, Walker};
+use super::actor::{Actor, GreedyTable};
+use super::lanes::{Buffers, MAX_LANES, NEAR_LANES, Walker};
 use crate::error::Result;
 use crate::memory;
-use crate::model::{AliasView, Start, Transition};
-use crate::random::{GROUP, Stream};
-use crate::simd::vectorised;
+use crate::model::{AliasView, Next, Start, Transition};
+use crate::random::Stream;
 
-/// So few have too little to overlap to pay for the stages.
-const FEW_LANES: usize = 6;
+/// Random words are made for so many steps at a time.
+const STEPS_A_FILL: usize = 512;
 
 pub(super) struct DirectWalker<'a> {
     outcomes: AliasView<'a, Transition>,
-    actor: Actor<'a>,
-    start: &'a Start,
+    starts: Starts<'a>,
     /// The pair that each lane plays next.
     pairs: [u32; MAX_LANES],
-    /// Its `indices` are a stock of first pairs, and its `steps` the latest rounds.
-    buffers: &'a mut Buffers,
+    words: &'a mut Vec<u64>,
+}
+
+/// First pairs, which are drawn ahead so that taking one needs no branch.
+struct Starts<'a> {
+    start: &'a Start,
+    actor: Actor<'a>,
+    stock: &'a mut Vec<u32>,
+}
+
+impl Starts<'_> {
+    fn stock_up(&mut self, wanted: usize, stream: &mut Stream) {
+        const AT_ONCE: usize = 64;
+        let (start, actor, mut buffer) = (self.start, self.actor, [0; 2 * AT_ONCE]);
+        while self.stock.len() < wanted {
+            let (first, count) = (self.stock.len(), (wanted - self.stock.len()).min(AT_ONCE));
+            let (words, cells) = (stream.words(&mut buffer, 2 * count).as_chunks().0, start.alias.view());
+            words.iter().for_each(|&[word, _]| cells.prefetch_draw(0, word));
+            self.stock.extend(words.iter().map(|&[word, _]| cells.draw(0, word)));
+            if !start.by_pair {
+                let states = self.stock[first..].iter_mut().zip(words);
+                states.for_each(|(cell, &[_, word])| *cell = actor.choose(*cell, word));
+            }
+        }
+    }
+
+    fn take(&mut self, stream: &mut Stream) -> u32 {
+        self.stock_up(1, stream);
+        self.stock.pop().unwrap_or_default()
+    }
 }
 
 impl<'a> DirectWalker<'a> {
@@ -33,121 +60,135 @@ impl<'a> DirectWalker<'a> {
         outcomes: AliasView<'a, Transition>,
         actor: Actor<'a>,
         start: &'a Start,
-        buffers: &'a mut Buffers,
+        Buffers { words, stock }: &'a mut Buffers,
     ) -> Self {
-        buffers.indices.clear();
-        Self { outcomes, actor, start, pairs: [0; MAX_LANES], buffers }
-    }
-
-    /// Makes sure that there are `wanted` first pairs in stock.
-    #[inline(always)]
-    fn stock_starts(&mut self, wanted: usize, stream: &mut Stream) -> Result<()> {
-        let Buffers { words, indices: stock, .. } = self.buffers;
-        if stock.len() < wanted {
-            let (missing, start, actor) = (wanted.next_multiple_of(GROUP), self.start.alias.view(), self.actor);
-            let words = stream.words(memory::scratch(words, 2 * missing)?, 2 * missing).as_chunks().0;
-            let first = stock.len();
-            stock.extend(words.iter().map(|&[word, _]| start.draw(0, word)));
-            if !self.start.by_pair {
-                stock[first..].iter_mut().zip(words).for_each(|(cell, &[_, word])| *cell = actor.choose(*cell, word));
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn round(&mut self, lanes: Range<usize>, round: usize, stream: &mut Stream) -> Result<()> {
-        self.stock_starts(lanes.len(), stream)?;
-        let Buffers { words, indices: stock, steps } = self.buffers;
-        let (outcomes, actor, n) = (self.outcomes, self.actor, lanes.len().min(MAX_LANES));
-        let (for_outcomes, for_actions) = stream.words(memory::scratch(words, 2 * MAX_LANES)?, 2 * n).split_at(n);
-        let (pairs, steps) = (&mut self.pairs[lanes.clone()][..n], &mut steps[round * MAX_LANES..][lanes][..n]);
-
-        let (mut outcome_draws, mut action_draws) = ([None; MAX_LANES], [None; MAX_LANES]);
-        for ((draw, &pair), &word) in outcome_draws.iter_mut().zip(&*pairs).zip(for_outcomes) {
-            *draw = Some(outcomes.begin_draw(pair, word).prefetched());
-        }
-        for ((step, &row), draw) in steps.iter_mut().zip(&*pairs).zip(outcome_draws.iter().map_while(|draw| *draw)) {
-            let Transition { next, reward } = draw.read();
-            *step = Step { row, next, reward };
-            actor.prefetch(next.state());
-        }
-        for ((draw, step), &word) in action_draws.iter_mut().zip(&*steps).zip(for_actions) {
-            *draw = Some(actor.policy.begin_draw(step.next.state(), word).prefetched());
-        }
-        let mut left = stock.len();
-        for (((pair, step), &word), draw) in
-            pairs.iter_mut().zip(&*steps).zip(for_actions).zip(action_draws.iter().map_while(|draw| *draw))
-        {
-            let chosen = actor.overrule(draw.read(), step.next.state(), word);
-            *pair = select_unpredictable(step.next.ends(), stock[left - 1], chosen);
-            left -= usize::from(step.next.ends());
-            outcomes.prefetch_row(*pair);
-        }
-        stock.truncate(left);
-        Ok(())
-    }
-
-    /// Whole steps, one after another.
-    fn few(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()> {
-        let (Buffers { words, steps, .. }, count) = (&mut *self.buffers, 3 * rounds * lanes.len());
-        let words = stream.words(memory::scratch(words, count.next_multiple_of(GROUP))?, count).as_chunks().0;
-        let (outcomes, actor, start) = (self.outcomes, self.actor, self.start);
-        for (steps, words) in steps.chunks_mut(MAX_LANES).zip(words.chunks(lanes.len())) {
-            for (lane, &[for_outcome, for_action, for_start]) in lanes.clone().zip(words) {
-                let row = self.pairs[lane];
-                let Transition { next, reward } = outcomes.draw(row, for_outcome);
-                steps[lane] = Step { row, next, reward };
-                self.pairs[lane] = match next.ends() {
-                    false => actor.choose_alone(next.state(), for_action),
-                    true if start.by_pair => start.alias.view().draw(0, for_start),
-                    true => actor.choose(start.alias.view().draw(0, for_start), for_action),
-                };
-            }
-        }
-        Ok(())
+        stock.clear();
+        Self { outcomes, starts: Starts { start, actor, stock }, pairs: [0; MAX_LANES], words }
     }
 }
 
 impl Walker for DirectWalker<'_> {
-    const LANES: usize = MAX_LANES;
+    fn is_near(&self) -> bool {
+        self.outcomes.is_near()
+    }
 
-    fn restart(&mut self, lane: usize, stream: &mut Stream) -> Result<()> {
-        self.stock_starts(1, stream)?;
-        self.pairs[lane] = self.buffers.indices.pop().unwrap_or_default();
-        Ok(())
+    fn restart(&mut self, lane: usize, stream: &mut Stream) {
+        self.pairs[lane] = self.starts.take(stream);
     }
 
     fn swap(&mut self, lane: usize, other: usize) {
         self.pairs.swap(lane, other);
     }
 
-    fn advance(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()> {
-        memory::scratch(&mut self.buffers.steps, rounds * MAX_LANES)?;
-        if lanes.len() <= FEW_LANES {
-            return self.few(lanes, rounds, stream);
-        }
-        vectorised(
-            #[inline(always)]
-            || {
-                for round in 0..rounds {
-                    self.round(lanes.clone(), round, stream)?;
+    fn advance(&mut self, first: usize, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()> {
+        let (lanes, all_rounds, outcomes, actor) = (bursts.len(), bursts[0].len(), self.outcomes, self.starts.actor);
+        let (buffer, pairs) = (memory::scratch(self.words, 2 * STEPS_A_FILL)?, &mut self.pairs[first..][..lanes]);
+        for from in (0..all_rounds).step_by(STEPS_A_FILL / lanes) {
+            let steps = lanes * (all_rounds - from).min(STEPS_A_FILL / lanes);
+            let words = stream.words(buffer, 2 * steps).as_chunks().0;
+            if let [burst] = bursts {
+                pairs[0] = alone(outcomes, &mut self.starts, pairs[0], words, &mut burst[from..], stream);
+                continue;
+            }
+            self.starts.stock_up(steps, stream);
+            let fill = Fill { pairs, bursts, from, words, stock: self.starts.stock };
+            match actor {
+                _ if lanes > NEAR_LANES => fill.in_stages(outcomes, actor),
+                // Control's usual actor gets a loop with no choices left in it.
+                Actor { uniform: Some(_), greedy: Some(greedy), .. } if greedy.epsilon_by_state.is_empty() => {
+                    let greedy = Some(GreedyTable { epsilon_by_state: &[], ..greedy });
+                    fill.in_whole_steps(outcomes.near(), Actor { greedy, ..actor });
                 }
-                Ok(())
-            },
-        )
-    }
-
-    fn append(&self, lane: usize, rounds: usize, steps: &mut Vec<Step>) -> u64 {
-        let (recorded, mut ended) = (&self.buffers.steps.as_chunks::<MAX_LANES>().0[..rounds], 0);
-        steps.extend(recorded.iter().map(|round| {
-            ended += u64::from(round[lane].next.ends());
-            round[lane]
-        }));
-        ended
+                _ => fill.in_whole_steps(outcomes.near(), Actor { policy: actor.policy.near(), ..actor }),
+            }
+        }
+        Ok(())
     }
 
     fn has_actions(&self) -> bool {
         true
     }
+}
+
+#[inline(always)]
+fn step(outcomes: AliasView<Transition>, row: u32, word: u64) -> Step {
+    let Transition { next, reward } = outcomes.draw(row, word);
+    Step { row, next, reward }
+}
+
+/// Plays on from a `pair`, and gives the next. One lane waits on every look-up, so here branches pay.
+#[inline(never)]
+fn alone(
+    outcomes: AliasView<Transition>,
+    starts: &mut Starts,
+    mut pair: u32,
+    words: &[[u64; 2]],
+    steps: &mut [Step],
+    stream: &mut Stream,
+) -> u32 {
+    let actor = starts.actor;
+    for (slot, &[for_outcome, for_action]) in steps.iter_mut().zip(words) {
+        let taken @ Step { next, .. } = step(outcomes, pair, for_outcome);
+        *slot = taken;
+        pair = if next.ends() { starts.take(stream) } else { actor.choose_alone(next.state(), for_action) };
+    }
+    pair
+}
+
+/// The rounds that one fill of random words is for.
+struct Fill<'a, 'b> {
+    pairs: &'a mut [u32],
+    bursts: &'a mut [&'b mut [Step]],
+    /// The place of the first round in the bursts.
+    from: usize,
+    /// For each round and lane: one for the outcome, and one for the next action.
+    words: &'a [[u64; 2]],
+    /// It has a first pair for each of those steps.
+    stock: &'a mut Vec<u32>,
+}
+
+impl Fill<'_, '_> {
+    #[inline(always)]
+    fn in_whole_steps(self, outcomes: AliasView<Transition>, actor: Actor) {
+        let mut stock = &self.stock[..];
+        for (round, words) in (self.from..).zip(self.words.chunks_exact(self.pairs.len())) {
+            for ((pair, steps), words) in self.pairs.iter_mut().zip(&mut *self.bursts).zip(words) {
+                let taken = step(outcomes, *pair, words[0]);
+                (steps[round], *pair) = (taken, following(taken.next, actor, words[1], &mut stock));
+            }
+        }
+        self.stock.truncate(stock.len());
+    }
+
+    #[inline(never)]
+    fn in_stages(self, outcomes: AliasView<Transition>, actor: Actor) {
+        let (mut stock, mut nexts) = (&self.stock[..], [Next::zeroed(); MAX_LANES]);
+        let rounds = self.words.chunks_exact(self.pairs.len());
+        for ((round, words), coming) in (self.from..).zip(rounds.clone()).zip(rounds.cycle().skip(1)) {
+            if outcomes.has_far_spans() || round == self.from {
+                self.pairs.iter().zip(words).for_each(|(&pair, words)| outcomes.prefetch_draw(pair, words[0]));
+            }
+            for (((&pair, steps), words), next) in self.pairs.iter().zip(&mut *self.bursts).zip(words).zip(&mut nexts) {
+                let taken = step(outcomes, pair, words[0]);
+                (steps[round], *next) = (taken, taken.next);
+                actor.prefetch(next.state(), words[1]);
+            }
+            if actor.uniform.is_none() && actor.policy.has_far_spans() {
+                nexts.iter().zip(words).for_each(|(next, words)| actor.policy.prefetch_draw(next.state(), words[1]));
+            }
+            for (((pair, &next), words), coming) in self.pairs.iter_mut().zip(&nexts).zip(words).zip(coming) {
+                *pair = following(next, actor, words[1], &mut stock);
+                outcomes.prefetch(*pair, coming[0]);
+            }
+        }
+        self.stock.truncate(stock.len());
+    }
+}
+
+/// The pair to play after `next`: the actor's or, at an ending, the last of the `stock`.
+#[inline(always)]
+fn following(next: Next, actor: Actor, word: u64, stock: &mut &[u32]) -> u32 {
+    let pair = select_unpredictable(next.ends(), stock[stock.len() - 1], actor.choose(next.state(), word));
+    *stock = &stock[..stock.len() - usize::from(next.ends())];
+    pair
 }

@@ -6,34 +6,39 @@
 //! Whether an episode counts is settled by the others, as it begins, and each that counts is finished:
 //! so short ones are not favoured. Whatever is played beyond the last of them, or beyond a cut, is dropped.
 
-use std::ops::Range;
+use std::mem::offset_of;
+
+use fearless_simd::{dispatch, prelude::*, u32x16};
 
 use super::{Block, Limits, Sink, Step};
 use crate::error::Result;
 use crate::memory;
+use crate::model::Next;
 use crate::random::Stream;
 use crate::run::{Chunk, Interrupts, Purpose};
+use crate::simd::level;
 
 pub(super) const MAX_LANES: usize = 32;
+/// Enough to hide the nearer caches, and few enough for the registers.
+pub(super) const NEAR_LANES: usize = 8;
 /// The most steps that a lane takes in one burst.
-const ROUNDS: usize = 256;
+const ROUNDS: usize = 512;
 const CHECK_EVERY: usize = 2048; // steps
 /// An episode this long goes on alone, so that memory holds one endless episode at most.
 const LONG: usize = 1 << 17;
 
 /// Takes steps in several lanes at once.
 pub(super) trait Walker {
-    const LANES: usize;
+    /// Whether its tables fit the nearer caches, and so take [`NEAR_LANES`] and not [`MAX_LANES`].
+    fn is_near(&self) -> bool;
 
     /// Makes the lane's next step the first of an episode.
-    fn restart(&mut self, lane: usize, stream: &mut Stream) -> Result<()>;
+    fn restart(&mut self, lane: usize, stream: &mut Stream);
 
     fn swap(&mut self, lane: usize, other: usize);
 
-    fn advance(&mut self, lanes: Range<usize>, rounds: usize, stream: &mut Stream) -> Result<()>;
-
-    /// Appends a lane's steps of the latest `rounds` to `steps`, which has room, and counts the endings.
-    fn append(&self, lane: usize, rounds: usize, steps: &mut Vec<Step>) -> u64;
+    /// Fills the equally long `bursts` with the next steps of the lanes from `first` on.
+    fn advance(&mut self, first: usize, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()>;
 
     fn has_actions(&self) -> bool;
 }
@@ -41,7 +46,7 @@ pub(super) trait Walker {
 /// A source's working memory.
 #[derive(Default)]
 pub struct Lanes {
-    /// Each lane's steps that no sink has had yet.
+    /// Each starts with the steps of its lane that no sink has had yet.
     pub(super) open: [Vec<Step>; MAX_LANES],
     pub(super) buffers: Buffers,
 }
@@ -50,12 +55,12 @@ pub struct Lanes {
 #[derive(Default)]
 pub(super) struct Buffers {
     pub words: Vec<u64>,
-    pub indices: Vec<u32>,
-    pub steps: Vec<Step>,
+    /// Pairs for episodes to start with.
+    pub stock: Vec<u32>,
 }
 
-pub(super) fn play<W: Walker>(
-    mut walker: W,
+pub(super) fn play(
+    walker: &mut dyn Walker,
     open: &mut [Vec<Step>; MAX_LANES],
     limits: Limits,
     chunk: Chunk,
@@ -63,46 +68,47 @@ pub(super) fn play<W: Walker>(
     interrupts: &mut Interrupts,
 ) -> Result<u64> {
     let mut stream = chunk.stream(Purpose::Play);
-    let mut active = chunk.episodes.min(W::LANES as u64) as usize;
+    let mut active = chunk.episodes.min(if walker.is_near() { NEAR_LANES } else { MAX_LANES } as u64) as usize;
     let mut unbegun = chunk.episodes - active as u64;
-    for (lane, steps) in open[..active].iter_mut().enumerate() {
-        steps.clear();
-        walker.restart(lane, &mut stream)?;
-    }
+    (0..active).for_each(|lane| walker.restart(lane, &mut stream));
     // No burst is longer than a limit, so only an episode that began before it can reach one.
     let limit = limits.first();
     let most_rounds = limit.div_ceil(limit.div_ceil(ROUNDS));
 
-    let (mut played, mut taken, mut rounds, mut checked) = (0, 0, 1, 0);
+    let (mut played, mut taken, mut rounds, mut checked, mut held) = (0, 0, 1, 0, [0; MAX_LANES]);
     while active > 0 {
         if taken - checked > CHECK_EVERY {
             interrupts.check()?;
             checked = taken;
         }
-        let longest = (0..active).max_by_key(|&lane| open[lane].len()).unwrap_or(0);
-        let playing = if open[longest].len() >= LONG { longest..longest + 1 } else { 0..active };
+        let longest = (0..active).max_by_key(|&lane| held[lane]).unwrap_or(0);
+        let playing = if held[longest] >= LONG { longest..longest + 1 } else { 0..active };
         // A burst is about as long as the episodes that are left need, so that little of it is dropped.
         let mean_length = (taken + 1) as f32 / (chunk.episodes - unbegun - active as u64 + 1) as f32;
         let each = unbegun as f32 / active as f32;
         let wanted = ((each + 0.25) * mean_length).min(each.max(4.0 * rounds as f32)) as usize;
-        rounds = (wanted.max(open[longest].len() / 4) + 2).min(most_rounds);
+        rounds = (wanted.max(held[longest] / 4) + 2).min(most_rounds);
         taken += rounds * playing.len();
-        walker.advance(playing.clone(), rounds, &mut stream)?;
+        let mut bursts: [&mut [Step]; MAX_LANES] = Default::default();
+        for ((burst, steps), &held) in bursts.iter_mut().zip(&mut open[playing.clone()]).zip(&held[playing.clone()]) {
+            *burst = &mut memory::scratch(steps, held + rounds)?[held..];
+        }
+        walker.advance(playing.start, &mut bursts[..playing.len()], &mut stream)?;
         for lane in playing.rev() {
-            let steps = &mut open[lane];
-            let before = steps.len();
-            memory::reserve(steps, rounds)?;
-            let mut ended = walker.append(lane, rounds, steps);
+            let before = held[lane];
+            let mut steps = &mut open[lane][..before + rounds];
+            let mut ended = dispatch!(level(), simd => count_endings(simd, &steps[before..]));
             let reaches_limit = steps.len() >= limit && !steps[before..limit].iter().any(|step| step.next.ends());
             if reaches_limit {
-                steps.truncate(limit);
+                steps = &mut steps[..limit];
                 let last = &mut steps[limit - 1].next;
                 if limits.cut_at != Some(limit as u32) {
                     return Err(limits.exceeded(last.state()));
                 }
                 (*last, ended) = (last.cut_if(true), 1);
-                walker.restart(lane, &mut stream)?;
+                walker.restart(lane, &mut stream);
             }
+            held[lane] = steps.len();
             let Some(whole) = nth_ending(&steps[before..], ended.min(unbegun + 1), ended) else { continue };
             let steps_taken = &mut steps[..before + whole];
             sink.take(
@@ -115,16 +121,30 @@ pub(super) fn play<W: Walker>(
                 interrupts,
             )?;
             played += (before + whole) as u64;
-            steps.drain(..before + whole);
+            steps.copy_within(before + whole.., 0);
+            held[lane] -= before + whole;
             if ended > unbegun {
                 active -= 1;
                 open.swap(lane, active);
+                held.swap(lane, active);
                 walker.swap(lane, active);
             }
             unbegun = unbegun.saturating_sub(ended);
         }
     }
     Ok(played)
+}
+
+/// Every field of a step is treated as its `next` is, so that whole vectors are added.
+#[inline(always)]
+fn count_endings<S: Simd>(simd: S, steps: &[Step]) -> u64 {
+    const NEXT: usize = offset_of!(Step, next) / size_of::<u32>();
+    let ((fours, rest), mut sums) = (steps.as_chunks::<4>(), u32x16::splat(simd, 0));
+    for four in fours {
+        sums += u32x16::from_slice(simd, bytemuck::cast_slice(four)) & Next::ENDS;
+    }
+    let counts = [0, 4, 8, 12].map(|step| sums[step + NEXT]);
+    counts.into_iter().chain(rest.iter().map(|step| step.next.ends().into())).map(u64::from).sum()
 }
 
 /// The number of steps up to the `n`-th of their `total` endings.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::actor::Actor;
 use super::chain::{Chain, ChainWalker};
 use super::direct::DirectWalker;
+use super::lanes::Walker;
 use super::{Epsilon, Greedy, Lanes, Limits, Request, Sink, Source, lanes};
 use crate::error::Result;
 use crate::model::{Model, Policy, Start};
@@ -59,11 +60,14 @@ impl Source for ModelSource<'_> {
     ) -> Result<u64> {
         let (Request { chunk, needs_actions, greedy }, Lanes { open, buffers }) = (request, lanes);
         let most = if needs_actions { MOST_WITH_ACTIONS } else { MOST_WITHOUT_ACTIONS };
-        if self.model.n_outcomes <= most && chunk.planned_steps >= CHAIN_FROM * self.model.n_outcomes as f64 {
-            let chain = self.chain(greedy, needs_actions)?;
-            return lanes::play(ChainWalker::new(&chain, buffers), open, self.limits, chunk, sink, interrupts);
-        }
-        let walker = DirectWalker::new(self.model.alias.view(), Actor::new(self.policy, greedy), self.start, buffers);
+        let chain;
+        let walker: &mut dyn Walker =
+            if self.model.n_outcomes <= most && chunk.planned_steps >= CHAIN_FROM * self.model.n_outcomes as f64 {
+                chain = self.chain(greedy, needs_actions)?;
+                &mut ChainWalker::new(&chain, buffers)
+            } else {
+                &mut DirectWalker::new(self.model.alias.view(), Actor::new(self.policy, greedy), self.start, buffers)
+            };
         lanes::play(walker, open, self.limits, chunk, sink, interrupts)
     }
 

@@ -43,9 +43,8 @@ impl<'a> Column<'a> {
 
 #[inline(always)]
 fn gather(buffer: &mut Vec<f64>, numbers: impl ExactSizeIterator<Item = f64>) -> Result<&[f64]> {
-    buffer.clear();
-    memory::reserve(buffer, numbers.len())?;
-    buffer.extend(numbers);
+    let buffer = memory::scratch(buffer, numbers.len())?;
+    buffer.iter_mut().zip(numbers).for_each(|(slot, number)| *slot = number);
     Ok(buffer)
 }
 

@@ -5,6 +5,7 @@ mod episodes;
 mod gaps;
 mod pass;
 mod recursion;
+mod terms;
 mod totals;
 mod wide;
 
@@ -12,6 +13,7 @@ pub use column::{Column, InputBuffers, InputColumns, Inputs, Ratios};
 pub use episodes::discounted_sums;
 pub use gaps::SupportGaps;
 pub use pass::LogPass;
-pub use recursion::{DiscountAware, Ordinary, OrdinaryVisit, PerDecision, PerTrajectory, Recursion, Return, Visit};
+pub use recursion::{DiscountAware, EveryReturn, Ordinary, PerDecision, PerTrajectory, Recursion, Return};
+pub use terms::{OrdinaryVisit, PooledReturns, Term, Visit};
 pub use totals::{Signal, StepTotals};
 pub use wide::Wide;

@@ -71,16 +71,16 @@ impl Wide {
         if self.scale.to_bits() | other.scale.to_bits() == 0 { product.mantissa } else { product.scaled_to_f64() }
     }
 
+    /// Likewise.
+    #[inline(always)]
+    pub fn times_float(self, factor: f64) -> f64 {
+        if self.scale.to_bits() == 0 { self.mantissa * factor } else { (self * factor).to_f64() }
+    }
+
     /// The quotient, as a float.
     #[inline(always)]
     pub fn over(self, other: Self) -> f64 {
         Self { mantissa: self.mantissa / other.mantissa, scale: self.scale - other.scale }.to_f64()
-    }
-
-    /// This number, or `other` where `keep` is 0 rather than 1: a choice without a branch.
-    #[inline(always)]
-    pub fn or_else(self, keep: f64, other: f64) -> Self {
-        Self { mantissa: self.mantissa.mul_add(keep, other * (1.0 - keep)), scale: self.scale * keep }
     }
 
     #[cold]

@@ -20,27 +20,57 @@ impl Span {
     }
 }
 
+/// What an alias table can hold.
+pub trait Drawn: Copy {
+    /// Has the alignment that keeps a slot within one cache line.
+    type Alignment: Copy;
+}
+
+impl Drawn for u32 {
+    type Alignment = u128;
+}
+
+/// For values of 12 bytes.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+pub struct HalfLine;
+
 /// An equal share of a row's probability, split between two values.
 #[derive(Clone, Copy)]
-#[repr(C, align(16))]
-pub struct Slot<T> {
+#[repr(C)]
+pub struct Slot<T: Drawn> {
+    alignment: [T::Alignment; 0],
     threshold: u64,
     sides: [T; 2],
 }
 
 /// Walker's alias tables, one slot for each value. Rows may share their slots.
-pub struct Alias<T> {
+pub struct Alias<T: Drawn> {
     pub(super) rows: Vec<Span>,
-    pub(super) slots: Slots<T>,
+    slots: Slots<T>,
+    /// The length of every row, if they lie end to end, so that no span need be looked up. Otherwise 0.
+    stride: u32,
 }
 
-impl<T> Default for Alias<T> {
+impl<T: Drawn> Default for Alias<T> {
     fn default() -> Self {
-        Self { rows: Vec::new(), slots: Slots { slots: Vec::new(), shares: Vec::new() } }
+        Self { rows: Vec::new(), slots: Slots { slots: Vec::new(), shares: Vec::new() }, stride: 0 }
     }
 }
 
-impl<T: Copy> Alias<T> {
+impl<T: Drawn> Alias<T> {
+    pub(super) fn new(rows: Vec<Span>, slots: Slots<T>) -> Self {
+        let mut alias = Self { rows, slots, stride: 0 };
+        (0..alias.rows.len()).for_each(|row| alias.update_stride(row));
+        alias
+    }
+
+    fn update_stride(&mut self, row: usize) {
+        let Span { first, len } = self.rows[row];
+        let goes_on = (row == 0 || len == self.stride) && first as usize == row * len as usize;
+        self.stride = if goes_on { len } else { 0 };
+    }
+
     pub fn reserve(&mut self, rows: usize, slots: usize) -> Result<()> {
         memory::reserve(&mut self.rows, rows)?;
         memory::reserve(&mut self.slots.slots, slots)
@@ -52,12 +82,13 @@ impl<T: Copy> Alias<T> {
     }
 
     pub fn with_room(rows: usize, slots: usize) -> Result<Self> {
-        Ok(Self { rows: memory::room(rows)?, slots: Slots::with_room(slots)? })
+        Ok(Self { rows: memory::room(rows)?, slots: Slots::with_room(slots)?, stride: 0 })
     }
 
     /// Adds a row of values with their probabilities, which sum to 1.
     pub fn push(&mut self, row: impl Iterator<Item = (T, f64)>) {
         self.rows.push(self.slots.push(row));
+        self.update_stride(self.rows.len() - 1);
     }
 
     pub fn spans(&self) -> &[Span] {
@@ -72,64 +103,76 @@ impl<T: Copy> Alias<T> {
     #[inline(always)]
     pub fn view(&self) -> AliasView<'_, T> {
         assert!(self.rows.is_empty() || !self.slots.slots.is_empty());
-        AliasView { rows: &self.rows, slots: &self.slots.slots }
+        AliasView { rows: &self.rows, slots: &self.slots.slots, stride: self.stride }
     }
 }
 
 /// An [`Alias`] as two slices, which a hot loop can keep in registers.
 #[derive(Clone, Copy)]
-pub struct AliasView<'a, T> {
+pub struct AliasView<'a, T: Drawn> {
     rows: &'a [Span],
     slots: &'a [Slot<T>],
+    stride: u32,
 }
 
-/// The first half of a draw: a slot, and a fraction to choose its side by.
-#[derive(Clone, Copy)]
-pub struct PendingDraw<'a, T> {
-    slot: &'a Slot<T>,
-    fraction: u64,
-}
-
-impl<T: Copy> PendingDraw<'_, T> {
-    #[inline(always)]
-    pub fn prefetched(self) -> Self {
-        memory::prefetch(self.slot);
-        self
-    }
-
-    #[inline(always)]
-    pub fn read(self) -> T {
-        self.slot.sides[usize::from(self.fraction >= self.slot.threshold)]
-    }
-}
-
-impl<'a, T: Copy> AliasView<'a, T> {
+impl<'a, T: Drawn> AliasView<'a, T> {
     #[inline(always)]
     pub fn draw(self, row: u32, word: u64) -> T {
-        self.begin_draw(row, word).read()
+        let (slot, fraction) = self.slot(row, word);
+        slot.sides[usize::from(fraction >= slot.threshold)]
     }
 
+    /// Asks for what that draw will read. It reads the row's span.
     #[inline(always)]
-    pub fn begin_draw(self, row: u32, word: u64) -> PendingDraw<'a, T> {
-        let span = self.rows[row as usize];
+    pub fn prefetch_draw(self, row: u32, word: u64) {
+        memory::prefetch(self.slot(row, word).0);
+    }
+
+    /// A slot, and a fraction to choose its side by.
+    #[inline(always)]
+    fn slot(self, row: u32, word: u64) -> (&'a Slot<T>, u64) {
+        let span = &self.rows[row as usize];
+        let span = if self.stride > 0 { Span { first: row * self.stride, len: self.stride } } else { *span };
         let (offset, fraction) = split(word, span.len.into());
-        // SAFETY: a span lies within the slots, or is empty and at slot 0, which `view` has seen to exist.
-        PendingDraw { slot: unsafe { self.slots.get_unchecked(span.first as usize + offset) }, fraction }
+        // SAFETY: a span lies within the slots, or is empty and at slot 0, which `view` has seen to exist. Under a
+        // stride, this one equals the row's.
+        (unsafe { self.slots.get_unchecked(span.first as usize + offset) }, fraction)
     }
 
+    /// Whether finding a slot would itself miss the cache.
     #[inline(always)]
-    pub fn prefetch_row(self, row: u32) {
-        memory::prefetch(self.rows.as_ptr().wrapping_add(row as usize));
+    pub fn has_far_spans(self) -> bool {
+        self.stride == 0 && size_of_val(self.rows) > 1 << 18
+    }
+
+    /// Asks for the first thing that a draw will have to wait for: its span if those are far, or else its slot.
+    #[inline(always)]
+    pub fn prefetch(self, row: u32, word: u64) {
+        match self.has_far_spans() {
+            true => memory::prefetch(self.rows.as_ptr().wrapping_add(row as usize)),
+            false => self.prefetch_draw(row, word),
+        }
+    }
+
+    /// Whether it fits the nearer caches.
+    pub fn is_near(self) -> bool {
+        memory::is_near(self.slots)
+    }
+
+    /// The same table for a loop in which it is near, and a look-up costs less than a choice.
+    #[inline(always)]
+    pub fn near(self) -> Self {
+        Self { stride: 0, ..self }
     }
 }
 
 /// The slots of all rows, with the scratch space for laying out one more.
-pub(super) struct Slots<T> {
+pub(super) struct Slots<T: Drawn> {
     slots: Vec<Slot<T>>,
     shares: Vec<f64>,
 }
 
-impl<T: Copy> Slots<T> {
+impl<T: Drawn> Slots<T> {
     pub fn with_room(slots: usize) -> Result<Self> {
         Ok(Self { slots: memory::room(slots)?, shares: Vec::new() })
     }
@@ -138,7 +181,7 @@ impl<T: Copy> Slots<T> {
         let first = self.slots.len();
         self.shares.clear();
         for (value, probability) in row {
-            self.slots.push(Slot { threshold: u64::MAX, sides: [value; 2] });
+            self.slots.push(Slot { alignment: [], threshold: u64::MAX, sides: [value; 2] });
             self.shares.push(probability);
         }
         let (slots, shares) = (&mut self.slots[first..], &mut self.shares[..]);
@@ -183,12 +226,12 @@ mod tests {
             let total: f64 = logs.iter().map(|log| log.exp()).sum();
             let probabilities: Vec<f64> = logs.iter().map(|log| log.exp() / total).collect();
             let mut slots = Slots::with_room(0).unwrap();
-            slots.push(probabilities.iter().copied().enumerate());
+            slots.push((0u32..).zip(probabilities.iter().copied()));
             let mut implied = vec![0.0; logs.len()];
             for slot in &slots.slots {
                 let kept = slot.threshold as f64 / 2f64.powi(64);
-                implied[slot.sides[0]] += kept / logs.len() as f64;
-                implied[slot.sides[1]] += (1.0 - kept) / logs.len() as f64;
+                implied[slot.sides[0] as usize] += kept / logs.len() as f64;
+                implied[slot.sides[1] as usize] += (1.0 - kept) / logs.len() as f64;
             }
             for (implied, wanted) in implied.iter().zip(probabilities) {
                 prop_assert!((implied - wanted).abs() < 1e-14);

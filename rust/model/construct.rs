@@ -60,7 +60,7 @@ impl Model {
 
         let one_signed = [1.0, -1.0].iter().any(|sign| outcomes.iter().all(|outcome| sign * outcome.reward() >= 0.0));
         let digest = xxh3_64_with_seed(bytemuck::cast_slice(&outcomes), xxh3_64(bytemuck::cast_slice(&rows)));
-        let alias = Alias { rows, slots };
+        let alias = Alias::new(rows, slots);
         let mut model = Self {
             n_states,
             n_actions,

@@ -12,7 +12,7 @@ mod policy;
 mod start;
 mod variance;
 
-pub use alias::{Alias, AliasView, Span};
+pub use alias::{Alias, AliasView, Drawn, Span};
 pub use chain::MarkovChain;
 pub use constant::{always_returns, exact_entries};
 pub use construct::OutcomeColumns;

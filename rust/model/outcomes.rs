@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use super::Alias;
+use super::alias::{Alias, Drawn, HalfLine};
 
 /// The state after a step, with one bit for whether the episode ended there and one for whether it was cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Next(u32);
 impl Next {
     /// Stands for a last state that the source does not give.
     pub const UNKNOWN: u32 = u32::MAX >> 2;
+    /// The bit for whether the episode ended.
+    pub const ENDS: u32 = 1;
 
     /// An episode that is both terminated and cut has terminated.
     #[inline(always)]
@@ -34,7 +36,7 @@ impl Next {
 
     #[inline(always)]
     pub fn ends(self) -> bool {
-        self.0 & 1 != 0
+        self.0 & Self::ENDS != 0
     }
 
     #[inline(always)]
@@ -56,6 +58,10 @@ impl Next {
 pub struct Transition {
     pub next: Next,
     pub reward: f64,
+}
+
+impl Drawn for Transition {
+    type Alignment = HalfLine;
 }
 
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]

@@ -13,6 +13,8 @@ pub struct Policy {
     pub defined: Vec<bool>,
     /// For each state, the pair of its only action; or `u32::MAX` if there are several or none.
     pub certain: Vec<u32>,
+    /// Whether every row that is defined has all the actions alike.
+    pub is_uniform: bool,
     /// Draws the pair to play in a state.
     pub alias: Alias<u32>,
 }
@@ -25,7 +27,14 @@ impl Policy {
     }
 
     pub fn empty(n_actions: usize) -> Self {
-        Self { n_actions, probabilities: Vec::new(), defined: Vec::new(), certain: Vec::new(), alias: Alias::default() }
+        Self {
+            n_actions,
+            probabilities: Vec::new(),
+            defined: Vec::new(),
+            certain: Vec::new(),
+            is_uniform: true,
+            alias: Alias::default(),
+        }
     }
 
     /// Adds the rows of more states.
@@ -40,6 +49,7 @@ impl Policy {
             let total = checked_total(row.iter().copied()).ok();
             self.defined.push(total.is_some());
             row.iter_mut().for_each(|probability| *probability = total.map_or(0.0, |total| *probability / total));
+            self.is_uniform &= row.iter().all(|&probability| probability == row[0]);
             let certain = row.iter().position(|&probability| probability == 1.0);
             self.certain.push(certain.map_or(u32::MAX, |action| first + action as u32));
             // The generator draws an action even in a last state, and drops it: so no row is empty.

@@ -126,10 +126,17 @@ def played(steps: int) -> mcrs.Episodes:
 
 def on_a_log(call: Callable[..., Any], rivals: list[Callable[..., Any]], steps: int):
     target = setting("400 states").target
-    arguments = {mcrs.compare: [{"new": target}], control.off_policy: []}.get(call, [target])
+    arguments = {mcrs.compare: [{"new": target}], control.off_policy: [], control.improve: []}.get(call, [target])
     log = logged.Log(*(getattr(played(steps), name) for name in logged.Log._fields))
-    ours = partial(call, played(steps), *arguments, gamma=0.99, **ONE)
+    ours = partial(call, played(steps), *arguments, gamma=0.99, **({} if call is control.improve else ONE))
     return ours, lambda: [rival(log, target.probabilities, 0.99) for rival in rivals]
+
+
+def comparing(length: int, steps: int):
+    columns, log = flat_log(steps, length)
+    options = {"estimators": ["is", "wis", "pdis", "wpdis", "dr"], "q": "q", "v": "v", "interval": None}
+    ours = partial(mcrs.compare, log, {"new": "target_prob"}, gamma=0.99, **options, **ONE)
+    return ours, loops.five_estimators(columns, length, 0.99)
 
 
 def reading(form: str, steps: int):
@@ -279,6 +286,14 @@ def cases(folder: Path) -> Iterator[Case]:
         (control.off_policy, "Numba sweeps", [logged.control]),
     ]:
         yield Case(f"`{call.__name__}`, on a log", "rows", LOG_STEPS, rival, partial(on_a_log, call, loops_used))
+    for length in (15, 250):
+        name = f"`compare`, five estimators, {length}-step episodes"
+        yield Case(name, "rows", LOG_STEPS, "Numba, no errors", partial(comparing, length))
+    markov = partial(mcrs.policy_value, markov=True)
+    yield Case(
+        "`policy_value`, `markov=True`", "rows", LOG_STEPS, "`bincount`", partial(on_a_log, markov, [logged.counts])
+    )
+    yield Case("`improve`", "rows", LOG_STEPS, "`bincount`", partial(on_a_log, control.improve, [logged.counts]))
     yield Case("`study`", "episodes", (1000, 50_000, 500_000), "Numba, no interval", studying)
     yield Case("`save`", "rows", LOG_STEPS, "`numpy.savez`, no fsync", partial(filing, folder, False))
     yield Case("`load`", "rows", LOG_STEPS, "`numpy.load`", partial(filing, folder, True))

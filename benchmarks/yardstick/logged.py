@@ -130,3 +130,10 @@ def distribution(log: Log, target: np.ndarray, gamma: float) -> tuple[np.ndarray
     weights, returns = weights_and_returns(log, target, gamma)
     order = returns.argsort()
     return returns[order], weights[order].cumsum() / weights.sum()
+
+
+def counts(log: Log, target: np.ndarray, gamma: float) -> list[np.ndarray]:
+    """Of the pairs, their rewards and their moves. `target` gives only the shape."""
+    pairs = log.state * target.shape[1] + log.action
+    moves = pairs[:-1] * len(target) + log.state[1:]
+    return [np.bincount(pairs), np.bincount(pairs, log.reward), np.bincount(moves)]

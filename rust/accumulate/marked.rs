@@ -25,22 +25,22 @@ static PLACES: [[u32; GROUP]; 1 << GROUP] = {
 
 #[derive(Default)]
 pub struct Marked {
-    marks: Vec<u8>,
+    marks: Vec<bool>,
     places: Vec<u32>,
     steps: usize,
 }
 
 impl Marked {
-    /// For the caller to set each to 0 or 1.
-    pub fn marks(&mut self, steps: usize) -> Result<&mut [u8]> {
-        self.steps = steps;
+    /// For the caller to set.
+    pub fn marks(&mut self, steps: usize) -> Result<&mut [bool]> {
         memory::scratch(&mut self.places, steps + 2 * GROUP)?;
         let (marks, padding) = memory::scratch(&mut self.marks, steps + GROUP)?.split_at_mut(steps);
-        padding.fill(0);
+        padding.fill(false);
+        self.steps = steps;
         Ok(marks)
     }
 
-    /// Of the steps whose marks are 1, in rising order.
+    /// Of the steps that are marked, in rising order.
     pub fn places(&mut self) -> &[u32] {
         let (groups, places) = (self.marks[..self.steps + GROUP].as_chunks::<GROUP>().0, &mut self.places[..]);
         let found = dispatch!(level(), simd => list(simd, groups, places));
@@ -55,16 +55,18 @@ impl Marked {
         right: &'a [B],
     ) -> impl ExactSizeIterator<Item = (&'a A, &'a B)> + Clone {
         let (left, right) = (&left[..self.steps], &right[..self.steps]);
-        self.places().iter().map(move |&place| (&left[place as usize], &right[place as usize]))
+        // SAFETY: only the first `steps` can be marked, and both columns are that long.
+        let entries = move |place| unsafe { (left.get_unchecked(place), right.get_unchecked(place)) };
+        self.places().iter().map(move |&place| entries(place as usize))
     }
 }
 
 #[inline(always)]
-fn list<S: Simd>(simd: S, groups: &[[u8; GROUP]], places: &mut [u32]) -> usize {
+fn list<S: Simd>(simd: S, groups: &[[bool; GROUP]], places: &mut [u32]) -> usize {
     let (mut first, mut found) = (u32x8::splat(simd, 0), 0);
     for &group in groups {
         // The product has the lowest bit of every byte in its highest byte.
-        let bits = (u64::from_le_bytes(group).wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize;
+        let bits = (u64::from_le_bytes(bytemuck::cast(group)).wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize;
         (u32x8::from_slice(simd, &PLACES[bits]) + first).store_slice(&mut places[found..][..GROUP]);
         (first, found) = (first + GROUP as u32, found + bits.count_ones() as usize);
     }

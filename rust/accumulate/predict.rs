@@ -94,13 +94,13 @@ impl<'a, R: Recursion<Term: Into<M::Term>>, M: Moments> PredictionJob<'a, R, M> 
     fn count(
         &self,
         accumulator: &mut Accumulator<M, R::Term>,
-        &Block { ref steps, first_row, .. }: &Block,
+        &Block { ref steps, are_singles, first_row, .. }: &Block,
         inputs: Inputs,
         cell: impl Fn(u32) -> usize + Copy,
         interrupts: &mut Interrupts,
     ) -> Result<()> {
         let &TableSpec { cells, every_visit, window, lookahead, sampling_weights, input_columns, .. } = self.spec;
-        let (may_repeat, is_cluster) = (self.source.may_repeat(), self.source.is_clustered());
+        let (may_repeat, is_cluster) = (self.source.may_repeat() && !are_singles, self.source.is_clustered());
         let counting = Counting { every_visit, may_repeat, window, is_cluster };
         // For Q the first action is given, but staying under observation after it is not.
         let staying = input_columns.ratios.and_then(|ratios| ratios.staying).filter(|_| cells == Cells::Pairs);

@@ -110,7 +110,17 @@ impl<M: Moments, T: Term + Into<M::Term>> Accumulator<M, T> {
             );
             return self.add_terms(steps, cell, counting);
         }
+        if !counting.may_repeat && size_of::<T>() > size_of::<f64>() {
+            vectorised(
+                #[inline(always)]
+                || fill_terms(terms, steps, recursion, inputs),
+            );
+            return self
+                .table
+                .add_all(steps.iter().zip(&*terms).map(move |(step, &term)| (cell(step.row), term.into())));
+        }
         if !counting.may_repeat {
+            // So small a recursion leaves registers enough to add each term as it comes.
             let (mut recursion, inputs) = (recursion, R::cut(inputs, steps.len()));
             return self.table.add_all((0..steps.len()).rev().map(
                 #[inline(always)]
@@ -146,7 +156,7 @@ impl<M: Moments, T: Term + Into<M::Term>> Accumulator<M, T> {
             #[inline(always)]
             || {
                 for (((first, repeat), &origin), i) in is_first.iter_mut().zip(is_repeat).zip(&*origins).zip(0..) {
-                    (*first, *repeat) = (u8::from(origin == i), u8::from(origin < i));
+                    (*first, *repeat) = (origin == i, origin < i);
                 }
             },
         );
@@ -201,7 +211,7 @@ fn fill_first_terms<R: Recursion>(terms: &mut [R::Term], steps: &[Step], mut rec
 #[inline(always)]
 fn fill_terms_and_marks<R: Recursion>(
     terms: &mut [R::Term],
-    marks: &mut [u8],
+    marks: &mut [bool],
     (times, mut now): (&mut [u32], u32),
     steps: &[Step],
     mut recursion: R,
@@ -210,12 +220,12 @@ fn fill_terms_and_marks<R: Recursion>(
 ) {
     let (terms, marks, inputs) = (&mut terms[..steps.len()], &mut marks[..steps.len()], R::cut(inputs, steps.len()));
     let last = times.len().checked_sub(1).expect("a table has cells");
-    for i in 0..steps.len() {
-        let back = steps.len() - 1 - i;
-        // SAFETY: `i` is at least 0 and under the length. With no bounds to check, the loop unrolls.
-        unsafe { std::hint::assert_unchecked(back < steps.len()) };
-        terms[back] = recursion.back(steps[back], back, inputs);
-        marks[i] = u8::from(std::mem::replace(&mut times[cell(steps[i].row) & last], now) < now);
-        now += u32::from(steps[i].next.ends());
+    let mut backward = steps.iter().zip(terms).enumerate().rev();
+    for (step, is_first) in steps.iter().zip(marks) {
+        // SAFETY: both go through all the steps.
+        let (i, (&earlier, term)) = unsafe { backward.next().unwrap_unchecked() };
+        *term = recursion.back(earlier, i, inputs);
+        *is_first = std::mem::replace(&mut times[cell(step.row) & last], now) < now;
+        now += u32::from(step.next.ends());
     }
 }

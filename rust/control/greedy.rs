@@ -1,5 +1,7 @@
 //! Keeps the greedy policy in step with Q, at a cost that follows the states that changed.
 
+use std::hint::select_unpredictable;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::job::FrozenPolicy;
@@ -54,8 +56,12 @@ impl GreedyRule<'_> {
     pub fn freeze(self, state: usize, action: u32) -> ((u32, [f64; 2]), bool) {
         let (q, first) = (self.row(state), state * self.n_actions);
         let own = q[action as usize];
-        let (sum, count) = q.iter().filter(|q| q.is_finite()).fold((0.0, 0), |(sum, count), q| (sum + q, count + 1));
-        let tied = q.iter().filter(|&&q| q == own).count() as u32;
+        let (mut sum, mut count, mut tied) = (0.0, 0, 0);
+        for &q in q {
+            let is_allowed = q > f64::NEG_INFINITY;
+            sum += select_unpredictable(is_allowed, q, 0.0);
+            (count, tied) = (count + u32::from(is_allowed), tied + u32::from(q == own));
+        }
         let is_open = tied > 1
             && match self.ties {
                 Ties::Kept => false,
@@ -131,7 +137,26 @@ impl StaleStates {
             self.used.clear();
             self.used.extend((0..self.words.len()).filter(|&word| self.words[word] != 0));
         }
-        let mut changes = vec![0; threads.min(self.used.len() * rule.n_actions / SHARED_FROM + 1)];
+        let sharers = threads.min(self.used.len() * rule.n_actions / SHARED_FROM + 1);
+        let mut changes = 0;
+        let (pairs, values) = (&mut frozen.greedy[..], &mut frozen.values[..]);
+        match sharers {
+            1 => self.refresh_share(rule, Share { first: 0, actions, pairs, values, changes: &mut changes }),
+            _ => changes = self.refresh_on_threads(rule, actions, frozen, pool, sharers),
+        }
+        self.used.drain(..).for_each(|word| self.words[word] = 0);
+        changes
+    }
+
+    fn refresh_on_threads(
+        &self,
+        rule: GreedyRule,
+        actions: &mut [u32],
+        frozen: &mut FrozenPolicy,
+        pool: &mut ThreadPool,
+        threads: usize,
+    ) -> u64 {
+        let mut changes = vec![0; threads];
         let size = 64 * self.words.len().div_ceil(changes.len());
         let tables = actions.chunks_mut(size).zip(frozen.greedy.chunks_mut(size).zip(frozen.values.chunks_mut(size)));
         let mut shares = tables.zip(&mut changes).enumerate().map(|(number, ((actions, (pairs, values)), changes))| {
@@ -139,26 +164,26 @@ impl StaleStates {
         });
         let (own, work) = (shares.next(), |share| self.refresh_share(rule, share));
         pool.share(shares, work, || own.into_iter().for_each(work));
-        self.used.drain(..).for_each(|word| self.words[word] = 0);
         changes.iter().sum()
     }
 
     fn refresh_share(&self, rule: GreedyRule, Share { first, actions, pairs, values, changes }: Share) {
         let range = first..first + actions.len();
         let mut words = self.used.iter().filter(|&word| range.contains(&(64 * word))).peekable();
-        let (mut states, mut changed) = (Vec::with_capacity(PREFETCHED), 0);
+        let (mut buffer, mut changed) = ([0; PREFETCHED], 0);
         while words.peek().is_some() {
-            states.clear();
-            while let Some(&word) = words.next_if(|_| states.len() + 64 <= PREFETCHED) {
+            let mut found = 0;
+            while let Some(&word) = words.next_if(|_| found + 64 <= PREFETCHED) {
                 let mut bits = self.words[word];
                 while bits != 0 {
-                    states.push(64 * word + bits.trailing_zeros() as usize);
+                    (buffer[found], found) = (64 * word as u32 + bits.trailing_zeros(), found + 1);
                     bits &= bits - 1;
                 }
             }
-            prefetch_all(rule.q, states.iter().map(|state| state * rule.n_actions));
-            prefetch_all(values, states.iter().map(|state| state - first));
-            for &state in &states {
+            let states = buffer[..found].iter().map(|&state| state as usize);
+            prefetch_all(rule.q, states.clone().map(|state| state * rule.n_actions));
+            prefetch_all(values, states.clone().map(|state| state - first));
+            for state in states {
                 let place = state - first;
                 rule.improve(state, &mut actions[place]);
                 let ((mut pair, value), is_tied) = rule.freeze(state, actions[place]);

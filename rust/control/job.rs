@@ -167,12 +167,6 @@ impl Job for ControlJob<'_> {
         let (pairs, epsilon, by_pair) = (self.n_states * self.n_actions, &frozen.epsilon, |row| row as usize);
         let layout = Layout::of(pairs, chunk.planned_steps);
         if self.is_weighted() { weighted.prepare(layout) } else { first_visits.prepare(layout) }?;
-        let counting = Counting {
-            every_visit: self.every_visit,
-            may_repeat: self.source.may_repeat(),
-            window: None,
-            is_cluster: false,
-        };
         let mut result = ChunkResult {
             point: HistoryPoint { episodes: chunk.episodes as f64, ..HistoryPoint::default() },
             ..ChunkResult::default()
@@ -204,6 +198,8 @@ impl Job for ControlJob<'_> {
                     let counted = self.counted(steps, &mut weighted.visit_times, counted)?;
                     return returns.add(steps, counted, self.gamma);
                 }
+                let may_repeat = self.source.may_repeat() && !block.are_singles;
+                let counting = Counting { every_visit: self.every_visit, may_repeat, window: None, is_cluster: false };
                 if !self.every_visit {
                     return first_visits.add(steps, Return::new(self.gamma), Inputs::default(), by_pair, counting);
                 }

@@ -219,7 +219,8 @@ impl<'a, 'interrupts, 'host> Agent<'a, 'interrupts, 'host> {
     fn flush(&mut self) -> Result<()> {
         let (Position { now, began, .. }, may_be_cut) = (self.position, std::mem::take(&mut self.any_cut));
         let steps = &mut self.recorded[..began];
-        self.sink.take(Block { steps, has_actions: true, may_be_cut, first_row: 0 }, self.interrupts)?;
+        self.sink
+            .take(Block { steps, has_actions: true, may_be_cut, are_singles: false, first_row: 0 }, self.interrupts)?;
         self.recorded.copy_within(began..now, 0);
         (self.position.now, self.position.began) = (now - began, 0);
         self.flushed += began as u64;

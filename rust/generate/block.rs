@@ -32,6 +32,8 @@ pub struct Block<'a> {
     pub steps: &'a mut [Step],
     pub has_actions: bool,
     pub may_be_cut: bool,
+    /// Whether every episode is known to have only one step.
+    pub are_singles: bool,
     /// In a log, the row of the first step.
     pub first_row: usize,
 }

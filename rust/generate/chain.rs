@@ -9,7 +9,7 @@ use std::hint::select_unpredictable;
 use bytemuck::Zeroable;
 
 use super::Step;
-use super::lanes::{Buffers, MAX_LANES, NEAR_LANES, Walker};
+use super::lanes::{Buffers, MAX_LANES, NEAR_LANES, Walker, until_ending};
 use crate::error::Result;
 use crate::memory;
 use crate::model::{Alias, Drawn, Model, Next, Span, Start};
@@ -121,18 +121,28 @@ impl Walker for ChainWalker<'_> {
         self.latest.swap(lane, other);
     }
 
-    fn advance(&mut self, first: usize, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()> {
+    fn advance(&mut self, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()> {
         let (buffer, slots) = (memory::scratch(self.words, WORDS_A_FILL)?, &self.chain.slots[..]);
         let (lanes, all_rounds) = (bursts.len(), bursts[0].len());
         for from in (0..all_rounds).step_by(WORDS_A_FILL / lanes) {
             let rounds = (all_rounds - from).min(WORDS_A_FILL / lanes);
-            let (words, latest) = (stream.words(buffer, rounds * lanes), &mut self.latest[first..][..lanes]);
+            let (words, latest) = (stream.words(buffer, rounds * lanes), &mut self.latest[..lanes]);
             match lanes {
                 NEAR_LANES => walk_unrolled(slots, latest, words, bursts, from),
                 _ => walk(slots, latest, words, bursts, from),
             }
         }
         Ok(())
+    }
+
+    fn advance_alone(&mut self, lane: usize, burst: &mut [Step], stream: &mut Stream) -> usize {
+        let (slots, mut side) = (&self.chain.slots[..], self.latest[lane]);
+        let taken = until_ending(burst, stream, |[word]| {
+            side = draw(slots, side, word);
+            side.step
+        });
+        self.latest[lane] = side;
+        taken
     }
 
     fn has_actions(&self) -> bool {

@@ -9,11 +9,11 @@ use bytemuck::Zeroable;
 
 use super::Step;
 use super::actor::{Actor, GreedyTable};
-use super::lanes::{Buffers, MAX_LANES, NEAR_LANES, Walker};
+use super::lanes::{Buffers, MAX_LANES, NEAR_LANES, Walker, until_ending};
 use crate::error::Result;
 use crate::memory;
 use crate::model::{AliasView, Next, Start, Transition};
-use crate::random::Stream;
+use crate::random::{GROUP, Stream};
 
 /// Random words are made for so many steps at a time.
 const STEPS_A_FILL: usize = 512;
@@ -34,24 +34,19 @@ struct Starts<'a> {
 }
 
 impl Starts<'_> {
-    fn stock_up(&mut self, wanted: usize, stream: &mut Stream) {
-        const AT_ONCE: usize = 64;
-        let (start, actor, mut buffer) = (self.start, self.actor, [0; 2 * AT_ONCE]);
-        while self.stock.len() < wanted {
-            let (first, count) = (self.stock.len(), (wanted - self.stock.len()).min(AT_ONCE));
-            let (words, cells) = (stream.words(&mut buffer, 2 * count).as_chunks().0, start.alias.view());
-            words.iter().for_each(|&[word, _]| cells.prefetch_draw(0, word));
+    fn stock_up(&mut self, wanted: usize, buffer: &mut [u64], stream: &mut Stream) {
+        let (start, actor, first) = (self.start, self.actor, self.stock.len());
+        if first < wanted {
+            let (words, cells) = (stream.words(buffer, 2 * (wanted - first)).as_chunks().0, start.alias.view());
+            if !cells.is_near() {
+                words.iter().for_each(|&[word, _]| cells.prefetch_draw(0, word));
+            }
             self.stock.extend(words.iter().map(|&[word, _]| cells.draw(0, word)));
             if !start.by_pair {
                 let states = self.stock[first..].iter_mut().zip(words);
                 states.for_each(|(cell, &[_, word])| *cell = actor.choose(*cell, word));
             }
         }
-    }
-
-    fn take(&mut self, stream: &mut Stream) -> u32 {
-        self.stock_up(1, stream);
-        self.stock.pop().unwrap_or_default()
     }
 }
 
@@ -73,24 +68,21 @@ impl Walker for DirectWalker<'_> {
     }
 
     fn restart(&mut self, lane: usize, stream: &mut Stream) {
-        self.pairs[lane] = self.starts.take(stream);
+        self.starts.stock_up(1, &mut [0; GROUP], stream);
+        self.pairs[lane] = self.starts.stock.pop().unwrap_or_default();
     }
 
     fn swap(&mut self, lane: usize, other: usize) {
         self.pairs.swap(lane, other);
     }
 
-    fn advance(&mut self, first: usize, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()> {
+    fn advance(&mut self, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()> {
         let (lanes, all_rounds, outcomes, actor) = (bursts.len(), bursts[0].len(), self.outcomes, self.starts.actor);
-        let (buffer, pairs) = (memory::scratch(self.words, 2 * STEPS_A_FILL)?, &mut self.pairs[first..][..lanes]);
+        let (buffer, pairs) = (memory::scratch(self.words, 2 * STEPS_A_FILL)?, &mut self.pairs[..lanes]);
         for from in (0..all_rounds).step_by(STEPS_A_FILL / lanes) {
             let steps = lanes * (all_rounds - from).min(STEPS_A_FILL / lanes);
+            self.starts.stock_up(steps, buffer, stream);
             let words = stream.words(buffer, 2 * steps).as_chunks().0;
-            if let [burst] = bursts {
-                pairs[0] = alone(outcomes, &mut self.starts, pairs[0], words, &mut burst[from..], stream);
-                continue;
-            }
-            self.starts.stock_up(steps, stream);
             let fill = Fill { pairs, bursts, from, words, stock: self.starts.stock };
             match actor {
                 _ if lanes > NEAR_LANES => fill.in_stages(outcomes, actor),
@@ -105,6 +97,18 @@ impl Walker for DirectWalker<'_> {
         Ok(())
     }
 
+    /// One lane waits on every look-up, so here branches pay.
+    fn advance_alone(&mut self, lane: usize, burst: &mut [Step], stream: &mut Stream) -> usize {
+        let (outcomes, actor, mut pair) = (self.outcomes, self.starts.actor, self.pairs[lane]);
+        let taken = until_ending(burst, stream, |[for_outcome, for_action]| {
+            let taken = step(outcomes, pair, for_outcome);
+            pair = actor.choose_alone(taken.next.state(), for_action);
+            taken
+        });
+        self.pairs[lane] = pair;
+        taken
+    }
+
     fn has_actions(&self) -> bool {
         true
     }
@@ -114,25 +118,6 @@ impl Walker for DirectWalker<'_> {
 fn step(outcomes: AliasView<Transition>, row: u32, word: u64) -> Step {
     let Transition { next, reward } = outcomes.draw(row, word);
     Step { row, next, reward }
-}
-
-/// Plays on from a `pair`, and gives the next. One lane waits on every look-up, so here branches pay.
-#[inline(never)]
-fn alone(
-    outcomes: AliasView<Transition>,
-    starts: &mut Starts,
-    mut pair: u32,
-    words: &[[u64; 2]],
-    steps: &mut [Step],
-    stream: &mut Stream,
-) -> u32 {
-    let actor = starts.actor;
-    for (slot, &[for_outcome, for_action]) in steps.iter_mut().zip(words) {
-        let taken @ Step { next, .. } = step(outcomes, pair, for_outcome);
-        *slot = taken;
-        pair = if next.ends() { starts.take(stream) } else { actor.choose_alone(next.state(), for_action) };
-    }
-    pair
 }
 
 /// The rounds that one fill of random words is for.

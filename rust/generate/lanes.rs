@@ -14,7 +14,7 @@ use super::{Block, Limits, Sink, Step};
 use crate::error::Result;
 use crate::memory;
 use crate::model::Next;
-use crate::random::Stream;
+use crate::random::{GROUP, Stream};
 use crate::run::{Chunk, Interrupts, Purpose};
 use crate::simd::level;
 
@@ -37,8 +37,11 @@ pub(super) trait Walker {
 
     fn swap(&mut self, lane: usize, other: usize);
 
-    /// Fills the equally long `bursts` with the next steps of the lanes from `first` on.
-    fn advance(&mut self, first: usize, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()>;
+    /// Fills the equally long `bursts` with the next steps of the first lanes.
+    fn advance(&mut self, bursts: &mut [&mut [Step]], stream: &mut Stream) -> Result<()>;
+
+    /// Plays one lane until its episode ends or the `burst` is full, and counts the steps.
+    fn advance_alone(&mut self, lane: usize, burst: &mut [Step], stream: &mut Stream) -> usize;
 
     fn has_actions(&self) -> bool;
 }
@@ -83,17 +86,25 @@ pub(super) fn play(
         }
         let longest = (0..active).max_by_key(|&lane| held[lane]).unwrap_or(0);
         let playing = if held[longest] >= LONG { longest..longest + 1 } else { 0..active };
-        // A burst is about as long as the episodes that are left need, so that little of it is dropped.
-        let mean_length = (taken + 1) as f32 / (chunk.episodes - unbegun - active as u64 + 1) as f32;
-        let each = unbegun as f32 / active as f32;
-        let wanted = ((each + 0.25) * mean_length).min(each.max(4.0 * rounds as f32)) as usize;
-        rounds = (wanted.max(held[longest] / 4) + 2).min(most_rounds);
-        taken += rounds * playing.len();
-        let mut bursts: [&mut [Step]; MAX_LANES] = Default::default();
-        for ((burst, steps), &held) in bursts.iter_mut().zip(&mut open[playing.clone()]).zip(&held[playing.clone()]) {
-            *burst = &mut memory::scratch(steps, held + rounds)?[held..];
+        if playing.len() == 1 {
+            let burst = &mut memory::scratch(&mut open[longest], held[longest] + most_rounds)?[held[longest]..];
+            rounds = walker.advance_alone(longest, burst, &mut stream);
+            if unbegun > 0 && burst[rounds - 1].next.ends() {
+                walker.restart(longest, &mut stream);
+            }
+        } else {
+            // A burst is about as long as the episodes that are left need, so that little of it is dropped.
+            let mean_length = (taken + 1) as f32 / (chunk.episodes - unbegun - active as u64 + 1) as f32;
+            let each = unbegun as f32 / active as f32;
+            let wanted = ((each + 0.25) * mean_length).min(each.max(4.0 * rounds as f32)) as usize;
+            rounds = (wanted.max(held[longest] / 4) + 2).min(most_rounds);
+            let mut bursts: [&mut [Step]; MAX_LANES] = std::array::from_fn(|_| Default::default());
+            for ((burst, steps), &held) in bursts.iter_mut().zip(&mut open[..active]).zip(&held) {
+                *burst = &mut memory::scratch(steps, held + rounds)?[held..];
+            }
+            walker.advance(&mut bursts[..active], &mut stream)?;
         }
-        walker.advance(playing.start, &mut bursts[..playing.len()], &mut stream)?;
+        taken += rounds * playing.len();
         for lane in playing.rev() {
             let before = held[lane];
             let mut steps = &mut open[lane][..before + rounds];
@@ -116,6 +127,7 @@ pub(super) fn play(
                     steps: steps_taken,
                     has_actions: walker.has_actions(),
                     may_be_cut: reaches_limit,
+                    are_singles: ended as usize == before + rounds,
                     first_row: 0,
                 },
                 interrupts,
@@ -133,6 +145,25 @@ pub(super) fn play(
         }
     }
     Ok(played)
+}
+
+/// Fills a `burst` with each `step`, which takes `N` random words, up to the first ending. Counts the steps.
+#[inline(always)]
+pub(super) fn until_ending<const N: usize>(
+    burst: &mut [Step],
+    stream: &mut Stream,
+    mut step: impl FnMut([u64; N]) -> Step,
+) -> usize {
+    let (mut buffer, mut taken) = ([0; 2 * GROUP], 0);
+    for steps in burst.chunks_mut(buffer.len() / N) {
+        for (slot, &words) in steps.iter_mut().zip(stream.words(&mut buffer, 2 * GROUP).as_chunks().0) {
+            (*slot, taken) = (step(words), taken + 1);
+            if slot.next.ends() {
+                return taken;
+            }
+        }
+    }
+    taken
 }
 
 /// Every field of a step is treated as its `next` is, so that whole vectors are added.

@@ -37,8 +37,8 @@ impl Log<'_> {
                 let last = &mut steps[self.offsets[episode + 1] as usize - 1 - rows.start];
                 last.next = Next::new(last_state, !self.truncated[episode], true);
             }
-            let may_be_cut = self.truncated[episodes].contains(&true);
-            sink.take(Block { steps, has_actions: true, may_be_cut, first_row }, interrupts)?;
+            let (are_singles, may_be_cut) = (episodes.len() == rows.len(), self.truncated[episodes].contains(&true));
+            sink.take(Block { steps, has_actions: true, may_be_cut, are_singles, first_row }, interrupts)?;
             count += rows.len() as u64;
         }
         Ok(count)

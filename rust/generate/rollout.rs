@@ -26,20 +26,20 @@ pub struct LogColumns {
 }
 
 impl Job for RolloutJob<'_> {
-    type Scratch = (Lanes, Vec<Step>);
+    type Scratch = (Lanes, Vec<Step>, Vec<Step>);
     type Batch = ();
     type Part = LogColumns;
 
     fn chunk_sizes(&self, _: f64) -> ChunkSizes {
         let sizes = self.source.chunk_sizes();
-        ChunkSizes { max_steps: sizes.max_steps.min(1 << 16), ..sizes }
+        ChunkSizes { max_steps: sizes.max_steps.min(1 << 14), ..sizes }
     }
 
     fn work(
         &self,
         _: &(),
         chunk: Chunk,
-        (lanes, recorded): &mut Self::Scratch,
+        (lanes, recorded, shuffled): &mut Self::Scratch,
         interrupts: &mut Interrupts,
     ) -> Result<(Counts, LogColumns)> {
         recorded.clear();
@@ -48,41 +48,50 @@ impl Job for RolloutJob<'_> {
             self.source.play(Request { chunk, needs_actions: true, greedy: None }, lanes, &mut keep, interrupts)?;
 
         // Short episodes finish first. Shuffling makes any slice of the log a fair sample.
-        let mut episodes: Vec<&[Step]> = split_episodes(recorded);
-        if !self.source.is_in_order() {
+        if !self.source.is_in_order() && steps > chunk.episodes {
+            let (ends, mut start) = (episode_ends(recorded), 0);
+            let mut episodes: Vec<_> = ends.iter().map(|&end| std::mem::replace(&mut start, end)..end).collect();
             Draws::new(chunk.stream(Purpose::Shuffle)).shuffle(&mut episodes);
+            shuffled.clear();
+            memory::reserve(shuffled, recorded.len())?;
+            episodes
+                .iter()
+                .for_each(|rows| shuffled.extend_from_slice(&recorded[rows.start as usize..rows.end as usize]));
+            std::mem::swap(recorded, shuffled);
         }
-
-        let mut columns = LogColumns::default();
-        columns.reserve(episodes.len(), recorded.len())?;
-        let by_state = Divisor::new(self.n_actions);
-        for episode in episodes {
-            for step in episode {
-                let state = by_state.divide(step.row);
-                columns.state.push(state as i32);
-                columns.action.push((step.row as usize - state * self.n_actions) as i32);
-                columns.reward.push(step.reward);
-            }
-            let last = episode[episode.len() - 1].next;
-            columns.lengths.push(episode.len() as i64);
-            columns.truncated.push(last.is_cut());
-            columns.last_state.push(if last.state() == Next::UNKNOWN { -1 } else { last.state() as i32 });
-        }
+        let columns = LogColumns::of(recorded, self.n_actions)?;
         Ok((chunk.counts(steps), columns))
     }
 }
 
 /// Finds the endings without a branch, which short episodes would mispredict.
-fn split_episodes(recorded: &[Step]) -> Vec<&[Step]> {
-    let (mut bounds, mut found) = (vec![0; recorded.len() + 1], 0);
-    for (i, step) in recorded.iter().enumerate() {
-        bounds[found + 1] = i as u32 + 1;
+fn episode_ends(recorded: &[Step]) -> Vec<u32> {
+    let (mut ends, mut found) = (vec![0; recorded.len()], 0);
+    for (step, end) in recorded.iter().zip(1..) {
+        ends[found] = end;
         found += usize::from(step.next.ends());
     }
-    bounds[..=found].windows(2).map(|bounds| &recorded[bounds[0] as usize..bounds[1] as usize]).collect()
+    ends.truncate(found);
+    ends
 }
 
 impl LogColumns {
+    fn of(steps: &[Step], n_actions: usize) -> Result<Self> {
+        let (mut columns, ends, by_state) = (Self::default(), episode_ends(steps), Divisor::new(n_actions));
+        columns.reserve(ends.len(), steps.len())?;
+        columns.state.extend(steps.iter().map(|step| by_state.divide(step.row) as i32));
+        let action = |(step, &state): (&Step, &i32)| step.row as i32 - state * n_actions as i32;
+        columns.action.extend(steps.iter().zip(&columns.state).map(action));
+        columns.reward.extend(steps.iter().map(|step| step.reward));
+        let (lasts, mut start) = (ends.iter().map(|&end| steps[end as usize - 1].next), 0);
+        columns.lengths.extend(ends.iter().map(|&end| i64::from(end - std::mem::replace(&mut start, end))));
+        columns.truncated.extend(lasts.clone().map(Next::is_cut));
+        columns
+            .last_state
+            .extend(lasts.map(|last| if last.state() == Next::UNKNOWN { -1 } else { last.state() as i32 }));
+        Ok(columns)
+    }
+
     /// Appends `part`, on the way to `episodes` in all. Too large a log is refused at the first part.
     pub fn append(&mut self, part: Self, episodes: u64) -> Result<()> {
         let (done, steps) = (self.lengths.len() + part.lengths.len(), self.state.len() + part.state.len());

@@ -87,7 +87,10 @@ impl Source for &Tape {
             let wanted = block.steps_before(&all, first)..block.steps_before(&all, last);
             count += wanted.len() as u64;
             let steps = &mut all[wanted];
-            sink.take(Block { steps, has_actions: true, may_be_cut: block.may_be_cut, first_row: 0 }, interrupts)?;
+            sink.take(
+                Block { steps, has_actions: true, may_be_cut: block.may_be_cut, are_singles: false, first_row: 0 },
+                interrupts,
+            )?;
         }
         Ok(count)
     }

@@ -110,8 +110,10 @@ impl Ratios<'_> {
     {
         let target = self.target.read(rows, targets)?;
         let behavior = self.behavior.unwrap_or(Column::Constant(1.0)).read(rows, behaviors)?;
-        for ((ratio, &target), &behavior) in ratios.iter_mut().zip(target).zip(behavior) {
-            *ratio = clipped_ratio(target, behavior, self.clip);
+        let columns = ratios.iter_mut().zip(target).zip(behavior);
+        match self.behavior {
+            None => columns.for_each(|((ratio, &target), _)| *ratio = clipped_ratio(target, 1.0, self.clip)),
+            Some(_) => columns.for_each(|((ratio, &target), &own)| *ratio = clipped_ratio(target, own, self.clip)),
         }
         if let Some(staying) = self.staying {
             ratios.iter_mut().zip(&staying[rows.first..][..target.len()]).for_each(|(ratio, stays)| *ratio *= stays);

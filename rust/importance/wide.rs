@@ -96,8 +96,8 @@ impl Wide {
 /// Zero counts as in range, without a branch of its own.
 #[inline(always)]
 pub(super) fn is_in_range(mantissa: f64) -> bool {
-    let size = mantissa.to_bits() << 1;
-    (size.wrapping_sub(1) >= (1.0 / STEP).to_bits() << 1) & (size <= STEP.to_bits() << 1)
+    let size = |number: f64| (number.to_bits() >> 31) as u32; // the leading bits, less the sign
+    (size(mantissa).wrapping_sub(1) >= size(1.0 / STEP) - 1) & (size(mantissa) <= size(STEP))
 }
 
 impl From<f64> for Wide {

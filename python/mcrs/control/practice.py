@@ -145,7 +145,7 @@ class OpenPractice(Practice):
             discovery, discovery.play(episodes, self.spec.seed ^ 1, counts, run, greedy), episodes, counts, run
         )
         self._make_room()
-        return as_log(columns, None, Space(range(len(discovery)), discovery.actions, discovery.allowed()), None, 0)
+        return as_log(columns, Space(range(len(discovery)), discovery.actions, discovery.allowed()), None, 0)
 
     def finish(self, actions: Ints, origin: Origin) -> tuple[PolicyTable, ControlSpec]:
         """It sorts the state's rows by their labels. In a state that it never found, the policy is uniform."""

@@ -13,16 +13,14 @@ from mcrs.core.guides import guide_of
 from mcrs.core.matching import playable
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.space import Space
-from mcrs.core.types import DEFAULT, Codes, Executor, Floats, Ints, PolicyLike, Seed, StartLike, StepLimit
-from mcrs.engine.records import PlaySpec
+from mcrs.core.types import DEFAULT, Executor, Floats, PolicyLike, Seed, StartLike, StepLimit
+from mcrs.engine.records import Lookup, PlaySpec, Ratios
 from mcrs.engine.run import Resources, Run, draw_seed
 from mcrs.environments.discovery import Discovery, Found, reader
 from mcrs.environments.environment import Environment, as_environment
 from mcrs.environments.sampler import Sampler
 from mcrs.logs.episodes import Episodes
 from mcrs.logs.log import Log
-
-BLOCK = 1 << 15
 
 
 @documented("environment")
@@ -99,7 +97,7 @@ def record(
         run.drive(partial(_native.rollout, play, len(space.actions)), seed, counts, episodes, columns)
     if not len(columns.get("lengths", ())):
         raise KeyboardInterrupt
-    return as_log(columns, _probabilities(columns, policy.probabilities, play.start), space, play.cut_at, first_id)
+    return _with_probabilities(as_log(columns, space, play.cut_at, first_id), policy.probabilities, play.start)
 
 
 def record_open(
@@ -115,13 +113,13 @@ def record_open(
     if not waves:
         raise KeyboardInterrupt
     columns = {name: np.concatenate([wave.pop(name) for wave in waves]) for name in list(waves[0])}
-    probabilities = _probabilities(columns, discovery.rows(discovery.guide), discovery.spec.start)
+    log = as_log(columns, discovery.space, discovery.spec.cut_at, first_id)
+    log = _with_probabilities(log, discovery.rows(discovery.guide), discovery.spec.start)
     if not is_sorted:
-        return as_log(columns, probabilities, discovery.space, discovery.spec.cut_at, first_id)
+        return log
     order, found = discovery.sorted()
     places = np.append(np.argsort(order), -1).astype(np.int32)
-    columns |= {name: places[columns[name]] for name in ("state", "last_state")}
-    return as_log(columns, probabilities, found.space, discovery.spec.cut_at, first_id)
+    return log._replace(state=places[log.spec.state], last_state=places[log.last_state], **_labelled(found.space))
 
 
 def read_tape(
@@ -132,34 +130,27 @@ def read_tape(
     return columns
 
 
-def _probabilities(columns: dict[str, Any], table: Floats, start: _native.Start | None) -> Floats:
+def _with_probabilities(log: Log, table: Floats, start: _native.Start | None) -> Log:
     """With which each action was chosen."""
-    n_actions = table.shape[1]
-
-    def pairs(rows: Ints | slice) -> Codes:
-        return np.asarray(columns["state"][rows] * np.int32(n_actions) + columns["action"][rows])
-
-    found = np.empty(len(columns["state"]))
-    for first in range(0, len(found), BLOCK):  # or the indices would take more memory than the column
-        rows = slice(first, first + BLOCK)
-        found[rows] = table.take(pairs(rows))
+    found = _native.step_ratios(log.spec, Ratios(Lookup("pair", table.ravel())))
     if start is not None and start.by_pair:
-        firsts, states = (
-            columns["lengths"].cumsum() - columns["lengths"],
-            np.unique(start.cells // n_actions, return_inverse=True)[1],
-        )
+        firsts, n_actions = log.offsets[:-1], table.shape[1]
+        states = np.unique(start.cells // n_actions, return_inverse=True)[1]
         given_state = start.probabilities / np.bincount(states, start.probabilities)[states]
-        found[firsts] = given_state[np.searchsorted(start.cells, pairs(firsts))]
-    return found
+        pairs = log.spec.state[firsts] * np.int32(n_actions) + log.spec.action[firsts]
+        found[firsts] = given_state[np.searchsorted(start.cells, pairs)]
+    return log._replace(behavior_prob=found)
 
 
-def as_log(
-    columns: dict[str, Any], probabilities: Floats | None, space: Space, limit: int | None, first_id: int
-) -> Log:
-    offsets = np.concatenate([[0], columns.pop("lengths").cumsum()])
-    columns |= {"ids": np.arange(first_id, first_id + len(offsets) - 1), "behavior_prob": probabilities}
-    shared = {name: getattr(space, name) for name in ("states", "actions", "allowed", "is_ordered", "layout")}
-    return Log(offsets, time_limit=limit, **columns, **shared)
+def as_log(columns: dict[str, Any], space: Space, limit: int | None, first_id: int) -> Log:
+    lengths = columns.pop("lengths")
+    offsets, ids = np.zeros(len(lengths) + 1, np.int64), np.arange(first_id, first_id + len(lengths))
+    np.cumsum(lengths, out=offsets[1:])
+    return Log(offsets, ids=ids, time_limit=limit, **columns, **_labelled(space))
+
+
+def _labelled(space: Space) -> dict[str, Any]:
+    return {name: getattr(space, name) for name in ("states", "actions", "allowed", "is_ordered", "layout")}
 
 
 def record_all(

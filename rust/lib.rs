@@ -82,9 +82,9 @@ mod bindings;
 mod layers;
 
 pub use accumulate::{
-    Cells, Diagnostics, Effects, Entries, FEATURES, Folded, History, HistorySums, Moments, MoveKeys, OrdinaryMoments,
-    PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, ReturnsJob, STOPS, Summary, TableSpec, Tail,
-    TestedMove, VisitMoments, WeightedMoments, fill_values,
+    Cells, Diagnostics, Effects, Entries, FEATURES, Folded, History, HistorySums, Moments, MoveKeys, NodeKeys, NodeLog,
+    NodeSums, OrdinaryMoments, PredictionJob, RangedMoments, RangedWeightedMoments, ReturnMoments, ReturnsJob, STOPS,
+    Summary, TableSpec, Tail, TestedMove, VisitMoments, WeightedMoments,
 };
 pub use control::{ControlJob, HISTORY_POINTS, HistoryPoint, Learner, Method, Schedule, Ties, default_batch};
 pub use error::{Error, Kind, Place, Result};
@@ -94,7 +94,7 @@ pub use generate::{
 };
 pub use importance::{
     Column, DiscountAware, EveryReturn, InputColumns, LogPass, Ordinary, PerDecision, PerTrajectory, Ratios, Recursion,
-    Return, Signal, StepTotals, SupportGaps, Wide, discounted_sums,
+    Return, RowFolds, Signal, StepTotals, SupportGaps, Wide, discounted_sums,
 };
 pub use interval::{Divided, Division, LowerBound, Numbers, Ranking, Records, Spread, Term, resampled_sums, spread};
 pub use luck::{Luck, binomial, exponential, normal, poisson};

@@ -184,10 +184,3 @@ impl Folded<'_> {
         Ok(Effects { by_episode, weights: totals })
     }
 }
-
-/// Writes into `columns` each step's entries of the `tables` q and v, for the episodes that are `chosen`.
-pub fn fill_values(log: &Log, chosen: &[bool], tables: [&[f64]; 2], [q, v]: [&mut [f64]; 2]) {
-    for row in (0..log.len()).filter(|&episode| chosen[episode]).flat_map(|episode| log.rows_of(episode)) {
-        (q[row], v[row]) = (tables[0][log.pair(row)], tables[1][log.state[row] as usize]);
-    }
-}

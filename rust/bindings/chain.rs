@@ -17,7 +17,7 @@ pub struct ChainSpec<'py> {
 }
 
 impl ChainSpec<'_> {
-    fn chain(&self) -> PyResult<MarkovChain<'_>> {
+    pub fn chain(&self) -> PyResult<MarkovChain<'_>> {
         let (offsets, next_states) = (self.offsets.as_slice()?, self.next_states.as_slice()?);
         Ok(MarkovChain { offsets, next_states, probabilities: self.probabilities.as_slice()?, gamma: self.gamma })
     }

@@ -8,13 +8,14 @@ use pyo3::types::PyTuple;
 use super::arrays::{In, Out, check_len};
 use super::names::choose;
 use super::sources::LogSpec;
-use crate::importance::{self, Column, InputColumns};
+use crate::importance::{self, Column, InputColumns, RowFolds};
 use crate::ratio;
 
 #[derive(FromPyObject)]
 pub struct Lookup<'py> {
     by: PyBackedStr,
     values: In<'py, f64>,
+    folds: Option<(In<'py, u8>, usize)>,
 }
 
 pub enum StepColumn<'py> {
@@ -39,7 +40,12 @@ impl StepColumn<'_> {
     pub fn column(&self) -> PyResult<Column<'_>> {
         match self {
             Self::Constant(value) => Ok(Column::Constant(*value)),
-            Self::Lookup(Lookup { by, values }) => {
+            Self::Lookup(Lookup { by, values, folds: Some((rows, count)) }) => {
+                let (values, folds) = (values.as_slice()?, RowFolds { rows: rows.as_slice()?, count: *count });
+                let [states, pairs] = [Column::ByStateAndFold(values, folds), Column::ByPairAndFold(values, folds)];
+                choose("by", by, &[("state", states), ("pair", pairs)])
+            }
+            Self::Lookup(Lookup { by, values, folds: None }) => {
                 let values = values.as_slice()?;
                 choose(
                     "by",

@@ -88,9 +88,15 @@ impl StepTotals {
         Ok(StepMeans { reward, residual, effective_sample_size })
     }
 
-    fn influence<'py>(&self, py: Python<'py>, part: PassSpec, signal: &str, horizon: usize) -> PyResult<Out<'py, f64>> {
+    fn influence<'py>(
+        &self,
+        py: Python<'py>,
+        part: PassSpec,
+        signal: &str,
+        horizons: Vec<usize>,
+    ) -> PyResult<Out<'py, f64>> {
         let signal = choose("signal", signal, SIGNALS)?;
-        Ok(part.run(py, |pass, poller| pass.influence(&self.0, signal, horizon, poller))?.into_pyarray(py))
+        Ok(part.run(py, |pass, poller| pass.influence(&self.0, signal, &horizons, poller))?.into_pyarray(py))
     }
 
     fn records<'py>(&self, py: Python<'py>, part: PassSpec, signal: &str) -> PyResult<Records<'py>> {

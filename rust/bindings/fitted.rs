@@ -3,10 +3,10 @@
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
-use super::arrays::{In, InOut, Out, check_len, columns, records};
+use super::arrays::{In, Out, check_len, columns, records};
 use super::columns::Ratios;
 use super::sources::LogSpec;
-use crate::accumulate::{self, Folded, History, MoveKeys, TestedMove};
+use crate::accumulate::{Folded, History, MoveKeys, TestedMove};
 use crate::{memory, sorting};
 
 /// The distinct moves' keys in order, and each row's place among them.
@@ -94,20 +94,4 @@ pub fn model_effects<'py>(
         (columns(py, &found.by_episode, |&sums| sums)?, found.weights);
     let history = history.map(|history| history.sums().into_flattened().into_flattened().into_pyarray(py));
     Ok(Effects { effects, excesses, weight, squared_weight, heaviest, history })
-}
-
-#[pyfunction]
-pub fn fill_values(
-    py: Python,
-    log: LogSpec,
-    chosen: In<bool>,
-    q_table: In<f64>,
-    v_table: In<f64>,
-    mut q: InOut<f64>,
-    mut v: InOut<f64>,
-) -> PyResult<()> {
-    let (log, chosen) = (log.log()?, chosen.as_slice()?);
-    let (tables, columns) = ([q_table.as_slice()?, v_table.as_slice()?], [q.as_slice_mut()?, v.as_slice_mut()?]);
-    py.detach(|| accumulate::fill_values(&log, chosen, tables, columns));
-    Ok(())
 }

@@ -15,6 +15,7 @@ mod model;
 mod moments;
 mod names;
 mod newcomers;
+mod nodes;
 mod predict;
 mod random;
 mod simulator;
@@ -39,11 +40,12 @@ mod native {
         evaluate::{
             StepTotals, discount_aware, discounted_sums, episode_terms, fingerprints, onward_gaps, propensities,
         },
-        fitted::{fill_values, model_effects, moves, tally},
+        fitted::{model_effects, moves, tally},
         host::{Counts, Fault, cores},
         interval::{divide, lower_bound, resample, spread},
         model::{Model, Policy, Start},
         moments::{diagnose, merge_moments, summarise, variance_support},
+        nodes::{node_influence, node_sums, node_values, nodes},
         predict::{moments_kind, predict, returns},
         random::Random,
         sources::{Tape, rollout},

@@ -82,7 +82,7 @@ fn tail<'a>(given: &'a StepColumn) -> PyResult<Tail<'a>> {
     match given.column()? {
         Column::Constant(value) => Ok(Tail::Constant(value)),
         Column::ByState(values) => Ok(Tail::ByState(values)),
-        Column::ByPair(_) | Column::ByRow(_) => Err(PyValueError::new_err("a tail has one value for each state")),
+        _ => Err(PyValueError::new_err("a tail has one value for each state")),
     }
 }
 

@@ -15,6 +15,29 @@ pub enum Column<'a> {
     ByPair(&'a [f64]),
     /// One number for each row of a log.
     ByRow(&'a [f64]),
+    /// With an entry for each fold, side by side.
+    ByStateAndFold(&'a [f64], RowFolds<'a>),
+    ByPairAndFold(&'a [f64], RowFolds<'a>),
+}
+
+/// The fold of each row of a log, among `count`.
+#[derive(Clone, Copy)]
+pub struct RowFolds<'a> {
+    pub rows: &'a [u8],
+    pub count: usize,
+}
+
+impl RowFolds<'_> {
+    /// The entry of `table` for each of the `cells` of the rows from the `first` on.
+    #[inline(always)]
+    fn entries(
+        self,
+        table: &[f64],
+        first: usize,
+        cells: impl ExactSizeIterator<Item = usize>,
+    ) -> impl ExactSizeIterator<Item = f64> {
+        cells.zip(&self.rows[first..]).map(move |(cell, &fold)| table[cell * self.count + usize::from(fold)])
+    }
 }
 
 impl<'a> Column<'a> {
@@ -25,6 +48,8 @@ impl<'a> Column<'a> {
             Self::ByPair(table) => table[pair],
             Self::ByState(table) => table[state],
             Self::Constant(constant) => constant,
+            Self::ByStateAndFold(table, folds) => table[state * folds.count + usize::from(folds.rows[row])],
+            Self::ByPairAndFold(table, folds) => table[pair * folds.count + usize::from(folds.rows[row])],
         }
     }
 
@@ -37,6 +62,12 @@ impl<'a> Column<'a> {
             Self::ByPair(table) => gather(buffer, pairs.map(|pair| table[pair as usize])),
             Self::ByState(table) => gather(buffer, pairs.map(|pair| table[by_state.divide(pair)])),
             Self::Constant(constant) => gather(buffer, pairs.map(|_| constant)),
+            Self::ByStateAndFold(table, folds) => {
+                gather(buffer, folds.entries(table, rows.first, pairs.map(|pair| by_state.divide(pair))))
+            }
+            Self::ByPairAndFold(table, folds) => {
+                gather(buffer, folds.entries(table, rows.first, pairs.map(|pair| pair as usize)))
+            }
         }
     }
 }

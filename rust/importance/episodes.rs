@@ -22,14 +22,14 @@ const SCALES: usize = 1;
 
 /// Adds an episode's `weight`, and the `others` of its numbers that are `wanted`.
 #[inline(always)]
-fn push<const N: usize>(columns: &mut [Vec<f64>], weight: Wide, others: [f64; N], wanted: [bool; N]) {
+fn push<const N: usize>(columns: &mut [Vec<f64>], weight: Wide, others: [f64; N], wanted: &[bool]) {
     if weight.scale != 0.0 {
         let before = columns[MANTISSAS].len();
         columns[SCALES].resize(before, 0.0);
         columns[SCALES].push(weight.scale);
     }
     columns[MANTISSAS].push(weight.mantissa);
-    for ((column, number), is_wanted) in columns[SCALES + 1..].iter_mut().zip(others).zip(wanted) {
+    for ((column, number), &is_wanted) in columns[SCALES + 1..].iter_mut().zip(others).zip(wanted) {
         if is_wanted {
             column.push(number);
         }
@@ -55,14 +55,19 @@ impl LogPass<'_> {
     pub fn terms(&self, totals: &mut StepTotals, per_decision: bool, poller: &mut Poller) -> Result<Columns<7>> {
         let (mut all, has_model) = (Columns::default(), self.input_columns.value_model.is_some());
         let wanted = [self.log.reward.len() > self.log.len(), per_decision, has_model, has_model, has_model];
-        self.pass(poller, &TermsVisitor { wanted }, |mut part| {
+        let merge = |mut part: TermsPart| {
             for (t, running) in part.totals.running.iter_mut().enumerate() {
-                running.merge(Sums::new(part.unscaled[t / WIDTH].0.map(|sums| sums[t % WIDTH]), 0.0));
+                let [weights, squares, rewards, residuals] = part.unscaled[t / WIDTH].0.map(|sums| sums[t % WIDTH]);
+                running.merge(Sums::new([weights, squares, rewards, if has_model { residuals } else { rewards }], 0.0));
             }
             part.totals.heaviest = part.heaviest.into_iter().fold(0.0, f64::max);
             totals.merge(&part.totals);
             extend(&mut all, part.terms, self.log.len())
-        })?;
+        };
+        match has_model {
+            true => self.pass(poller, &TermsVisitor::<true> { wanted }, merge),
+            false => self.pass(poller, &TermsVisitor::<false> { wanted }, merge),
+        }?;
         Ok(all)
     }
 
@@ -73,20 +78,18 @@ impl LogPass<'_> {
         Ok(all)
     }
 
-    /// The second pass: each episode's influence on Σ_{t < horizon} ΣW_t x_t / ΣW_t, by the delta method.
+    /// The second pass: each episode's influence on Σ_{t < horizon} ΣW_t x_t / ΣW_t, by the delta method. It has one
+    /// for each of the `horizons`, which rise.
     pub fn influence(
         &self,
         totals: &StepTotals,
         signal: Signal,
-        horizon: usize,
+        horizons: &[usize],
         poller: &mut Poller,
     ) -> Result<Vec<f64>> {
-        let normalisers = Normalisers::new(totals, signal, horizon);
-        let mut later = vec![Wide::ZERO; normalisers.means.len() + 1];
-        (0..later.len() - 1)
-            .rev()
-            .for_each(|t| later[t] = later[t + 1] + normalisers.inverses[t] * normalisers.means[t]);
-        let mut all = memory::room(self.log.len())?;
+        let normalisers = Normalisers::new(totals, signal);
+        let later = horizons.iter().map(|&horizon| (horizon, normalisers.later_means(horizon))).collect();
+        let mut all = memory::room(self.log.len() * horizons.len())?;
         self.reading(signal)
             .pass(poller, &InfluenceVisitor { normalisers, later }, |more| memory::append(&mut all, &more))?;
         Ok(all)
@@ -97,8 +100,7 @@ impl LogPass<'_> {
     /// Gives the records end to end, and their offsets.
     pub fn records(&self, totals: &StepTotals, signal: Signal, poller: &mut Poller) -> Result<(Vec<f64>, Vec<i64>)> {
         let mut all = memory::room(self.log.len() + 3 * self.log.reward.len())?;
-        self.reading(signal)
-            .pass(poller, &Normalisers::new(totals, signal, usize::MAX), |more| memory::append(&mut all, &more))?;
+        self.reading(signal).pass(poller, &Normalisers::new(totals, signal), |more| memory::append(&mut all, &more))?;
         let mut offsets = memory::room(self.log.offsets.len())?;
         offsets.extend(self.log.offsets.iter().enumerate().map(|(episode, steps)| episode as i64 + 3 * steps));
         Ok((all, offsets))
@@ -112,7 +114,8 @@ impl LogPass<'_> {
     }
 }
 
-struct TermsVisitor {
+/// Without a value model it leaves out the residuals, which are then the rewards.
+struct TermsVisitor<const HAS_MODEL: bool> {
     wanted: [bool; 5],
 }
 
@@ -140,7 +143,7 @@ impl TermsPart {
 #[repr(align(64))]
 struct Unscaled([[f64; WIDTH]; 4]);
 
-impl Visitor for TermsVisitor {
+impl<const HAS_MODEL: bool> Visitor for TermsVisitor<HAS_MODEL> {
     type Part = TermsPart;
 
     #[inline(always)]
@@ -153,7 +156,7 @@ impl Visitor for TermsVisitor {
             |Steps { t, len: count, scale, weights, signals }| {
                 let mut sums = [weights, weights * weights, weights * signals[0], weights * signals[1]];
                 if scale.to_bits() == 0 && t % WIDTH == 0 {
-                    for (total, more) in unscaled[t / WIDTH].0.iter_mut().zip(sums) {
+                    for (total, more) in unscaled[t / WIDTH].0[..3 + usize::from(HAS_MODEL)].iter_mut().zip(sums) {
                         (episode.vector(total, 0) + more).store_slice(total);
                     }
                 } else {
@@ -167,12 +170,16 @@ impl Visitor for TermsVisitor {
         most.store_slice(heaviest);
         let weight @ Wide { mantissa, scale } = episode.last_weight();
         totals.ended[len - 1].merge(Sums::new([mantissa, mantissa * mantissa, 0.0, 0.0], scale));
-        push(
-            terms,
-            weight,
-            [total(own[0]), total(own[1]), episode.first_value, total(own[2]), total(own[3])],
-            self.wanted,
-        );
+        let [returns, per_decision] = [total(own[0]), total(own[1])];
+        match HAS_MODEL {
+            true => push(
+                terms,
+                weight,
+                [returns, per_decision, episode.first_value, total(own[2]), total(own[3])],
+                &self.wanted,
+            ),
+            false => push(terms, weight, [returns, per_decision], &self.wanted),
+        }
     }
 
     #[inline(always)]
@@ -228,14 +235,14 @@ impl Visitor for DiscountAwareVisitor {
             recursion.back(step(t), t, inputs);
         }
         let visit = recursion.back(step(0), 0, inputs);
-        push(terms, visit.weight, [visit.value], [true]);
+        push(terms, visit.weight, [visit.value], &[true]);
     }
 }
 
 struct InfluenceVisitor {
     normalisers: Normalisers,
-    /// From each step on, Σ mean / ΣW: an episode that has ended goes on diluting the later means.
-    later: Vec<Wide>,
+    /// Each horizon, with its [`Normalisers::later_means`].
+    later: Vec<(usize, Vec<Wide>)>,
 }
 
 impl Visitor for InfluenceVisitor {
@@ -243,20 +250,32 @@ impl Visitor for InfluenceVisitor {
 
     #[inline(always)]
     fn visit<S: Simd>(&self, influences: &mut Vec<f64>, episode: Episode<S>) {
-        let mut influence = f64x8::splat(episode.simd, 0.0);
+        let (mut influence, mut ahead) = (f64x8::splat(episode.simd, 0.0), &self.later[..]);
         episode.walk(
             #[inline(always)]
             |steps| {
-                influence += self.normalisers.shares(&episode, steps)
+                let terms = self.normalisers.shares(&episode, steps)
                     * (steps.signals[1] - episode.vector(&self.normalisers.means, steps.t));
+                while let [(horizon, _), rest @ ..] = ahead
+                    && *horizon < steps.t + steps.len
+                {
+                    let mut within = *terms;
+                    within[horizon - steps.t..].fill(0.0);
+                    influences.push(total(influence + episode.vector(&within, 0)));
+                    ahead = rest;
+                }
+                influence += terms;
             },
         );
-        influences.push(total(influence) - episode.last_weight().times(self.later[episode.len]));
+        for (_, later) in ahead {
+            influences.push(total(influence) - episode.last_weight().times(later[episode.len]));
+        }
     }
 
     #[inline(always)]
     fn visit_singles<S: Simd>(&self, influences: &mut Vec<f64>, all: Episode<S>, _: &[f64]) -> bool {
-        let (inverse, mean, later) = (self.normalisers.unscaled[0], self.normalisers.means[0], self.later[1]);
+        let [(1.., later)] = &self.later[..] else { return false };
+        let (inverse, mean, later) = (self.normalisers.unscaled[0], self.normalisers.means[0], later[1]);
         let steps = all.mantissas[..all.len].iter().zip(all.residuals);
         influences.extend(steps.map(|(&weight, signal)| {
             weight * inverse * (signal - mean) - Wide { mantissa: weight, scale: 0.0 }.times(later)
@@ -284,7 +303,7 @@ impl Visitor for Normalisers {
     }
 }
 
-/// For each step, and [`WIDTH`] more. All are 0 for a step with no weight, or one past the horizon.
+/// For each step, and [`WIDTH`] more. All are 0 for a step with no weight.
 struct Normalisers {
     /// 1 / ΣW_t.
     inverses: Vec<Wide>,
@@ -294,14 +313,23 @@ struct Normalisers {
 }
 
 impl Normalisers {
-    fn new(totals: &StepTotals, signal: Signal, horizon: usize) -> Self {
+    fn new(totals: &StepTotals, signal: Signal) -> Self {
         let steps = totals.by_step();
-        let normaliser = |t: usize| match steps.get(t).filter(|sums| t < horizon && sums.weight().mantissa > 0.0) {
+        let normaliser = |t: usize| match steps.get(t).filter(|sums| sums.weight().mantissa > 0.0) {
             Some(sums) => (Wide::new(1.0 / sums.weight().mantissa, 0.0 - sums.weight().scale), sums.mean(signal)),
             None => (Wide::ZERO, 0.0),
         };
         let (inverses, means): (Vec<Wide>, _) = (0..steps.len() + WIDTH).map(normaliser).unzip();
         Self { unscaled: inverses.iter().map(|inverse| inverse.to_f64().min(f64::MAX)).collect(), inverses, means }
+    }
+
+    /// From each step on to the `horizon`, Σ mean / ΣW: an episode that has ended goes on diluting the later means.
+    fn later_means(&self, horizon: usize) -> Vec<Wide> {
+        let mut later = vec![Wide::ZERO; self.means.len() + 1];
+        (0..self.means.len().min(horizon))
+            .rev()
+            .for_each(|t| later[t] = later[t + 1] + self.inverses[t] * self.means[t]);
+        later
     }
 
     /// w_t.
@@ -364,7 +392,7 @@ mod tests {
         same_at_every_level(|| {
             let (mut totals, poller) = (StepTotals::default(), &mut Poller::new(&Idle));
             let terms = pass.terms(&mut totals, true, poller).unwrap();
-            (terms, pass.influence(&totals, Signal::Residual, usize::MAX, poller).unwrap())
+            (terms, pass.influence(&totals, Signal::Residual, &[5, usize::MAX], poller).unwrap())
         });
     }
 }

@@ -9,7 +9,7 @@ mod terms;
 mod totals;
 mod wide;
 
-pub use column::{Column, InputBuffers, InputColumns, Inputs, Ratios};
+pub use column::{Column, InputBuffers, InputColumns, Inputs, Ratios, RowFolds};
 pub use episodes::discounted_sums;
 pub use gaps::SupportGaps;
 pub use pass::LogPass;

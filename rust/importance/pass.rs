@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::{dispatch, f64x8, prelude::*};
 
-use super::wide::is_in_range;
+use super::wide::are_in_range;
 use super::{Column, InputBuffers, InputColumns, Ratios, Wide};
 use crate::error::Result;
 use crate::generate::Log;
@@ -224,7 +224,7 @@ impl LogPass<'_> {
         } else {
             multiply(offsets, ratios, mantissas);
         }
-        let is_plain = mantissas[..len].iter().fold(true, |all, &product| all & is_in_range(product));
+        let is_plain = are_in_range(&mantissas[..len]);
         let scales = memory::scratch(scales, if is_plain { 0 } else { len })?;
         if !is_plain {
             multiply_wide(offsets, ratios, mantissas, scales);

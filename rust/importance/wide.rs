@@ -100,6 +100,13 @@ pub(super) fn is_in_range(mantissa: f64) -> bool {
     (size(mantissa).wrapping_sub(1) >= size(1.0 / STEP) - 1) & (size(mantissa) <= size(STEP))
 }
 
+/// The same of weights, in a form that vectorises.
+#[inline(always)]
+pub(super) fn are_in_range(weights: &[f64]) -> bool {
+    let is_outside = |weight: f64| u64::from(!(((weight <= STEP) & (weight >= 1.0 / STEP)) | (weight == 0.0)));
+    weights.iter().map(|&weight| is_outside(weight)).sum::<u64>() == 0
+}
+
 impl From<f64> for Wide {
     #[inline(always)]
     fn from(value: f64) -> Self {

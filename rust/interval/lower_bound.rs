@@ -59,9 +59,14 @@ struct Relative<'a> {
 }
 
 impl Relative<'_> {
-    fn wealth(self, kept: f64, stake: f64) -> (f64, f64) {
+    fn log_wealth(self, kept: f64, stake: f64) -> f64 {
+        self.wealth::<false>(kept, stake).0
+    }
+
+    fn wealth<const INVERSES: bool>(self, kept: f64, stake: f64) -> (f64, f64) {
         let (kept, stake) = (kept + stake * self.shift, stake * self.scale);
-        let ((logs, inverses), y) = (wealth(self.x.real(), kept, stake), |x: f64| (kept + stake * x).max(0.0));
+        let ((logs, inverses), y) =
+            (wealth::<INVERSES>(self.x.real(), kept, stake), |x: f64| (kept + stake * x).max(0.0));
         (logs + self.x.sum_of_stand_ins(|x| y(x).ln()), inverses + self.x.sum_of_stand_ins(|x| y(x).recip()))
     }
 }
@@ -77,7 +82,7 @@ fn likelihood_share(numbers: Relative, budget: f64) -> f64 {
     let (mut low, mut high, mut best) = (0.0, f64::INFINITY, 0.0f64);
     let (mut stake, mut previous) = ((2.0 * budget / variance).sqrt().min(1.0), None);
     for _ in 0..60 {
-        let (logs, inverses) = numbers.wealth(1.0 - stake, stake);
+        let (logs, inverses) = numbers.wealth::<true>(1.0 - stake, stake);
         best = best.max(1.0 + (logs / n - budget).exp_m1() / stake);
         let excess = if inverses.is_finite() {
             ((logs / n + (inverses / n).ln()).max(1e-300) / budget).ln()
@@ -102,18 +107,25 @@ fn likelihood_share(numbers: Relative, budget: f64) -> f64 {
 fn betting_share(numbers: Relative, error: f64) -> f64 {
     const STAKES: usize = 16;
     let stakes = (0..STAKES as i32).map(|i| if i < 2 { 0.95 - 0.2 * f64::from(i) } else { 0.5f64.powi(i - 1) });
-    let wins = |share: f64| {
-        let money = stakes.clone().map(|stake| numbers.wealth(1.0 - stake, stake / share).0.exp());
-        money.sum::<f64>() * error >= STAKES as f64
-    };
-    (1..=24).fold(0.0, |share, digit| if wins(share + 0.5f64.powi(digit)) { share + 0.5f64.powi(digit) } else { share })
+    let (mut stakes, goal, mut share): (Vec<f64>, _, _) = (stakes.collect(), STAKES as f64 / error, 0.0);
+    for digit in 1..=24 {
+        let tried = share + 0.5f64.powi(digit);
+        let money: Vec<f64> = stakes.iter().map(|stake| numbers.log_wealth(1.0 - stake, stake / tried).exp()).collect();
+        if money.iter().sum::<f64>() >= goal {
+            // Money only falls as the share rises, so a stake that is lost in rounding here stays so.
+            let mut money = money.into_iter();
+            stakes.retain(|_| money.next().is_some_and(|money| money > 1e-18 * goal));
+            share = tried;
+        }
+    }
+    share
 }
 
 const WIDTH: usize = 16;
 
-/// Σ ln y and Σ 1/y, for y = `kept` + `stake` x. Factors are multiplied, and the exponent is moved out
-/// of each product as it goes, so that there is no logarithm for each.
-fn wealth(x: &[f64], kept: f64, stake: f64) -> (f64, f64) {
+/// Σ ln y and Σ 1/y, for y = `kept` + `stake` x. The latter may be left out where no y is 0. Factors are multiplied,
+/// and the exponent is moved out of each product as it goes, so that there is no logarithm for each.
+fn wealth<const INVERSES: bool>(x: &[f64], kept: f64, stake: f64) -> (f64, f64) {
     const EXPONENT: u64 = 0x7ff << 52;
     let (rows, rest) = x.as_chunks::<WIDTH>();
     let (products, exponents, inverses) = vectorised(
@@ -126,7 +138,7 @@ fn wealth(x: &[f64], kept: f64, stake: f64) -> (f64, f64) {
                     let bits = (products[i] * y).to_bits();
                     (products[i], exponents[i]) =
                         (f64::from_bits(bits & !EXPONENT | 1f64.to_bits()), exponents[i] + (bits >> 52));
-                    inverses[i] += 1.0 / y;
+                    inverses[i] += if INVERSES { 1.0 / y } else { 0.0 };
                 }
             }
             (products, exponents, inverses)

@@ -90,6 +90,26 @@ impl MarkovChain<'_> {
         }))
     }
 
+    /// Where every link goes to a later state, and each state's probabilities are to be multiplied by its entry of
+    /// `scales`: the values, and the discounted visits from `start`.
+    pub fn solve_forward(&self, scales: &[f64], rewards: &[f64], start: &[f64]) -> Result<[Vec<f64>; 2]> {
+        let [mut values, mut visits] = [memory::zeros(start.len())?, memory::zeros(start.len())?];
+        let links = |state: usize| {
+            let links = self.offsets[state] as usize..self.offsets[state + 1] as usize;
+            self.next_states[links.clone()].iter().map(|&next| next as usize).zip(&self.probabilities[links])
+        };
+        for state in (0..start.len()).rev() {
+            let onward: f64 = links(state).map(|(next, probability)| probability * values[next]).sum();
+            values[state] = rewards[state] + self.gamma * scales[state] * onward;
+        }
+        visits.copy_from_slice(start);
+        for (state, scale) in scales.iter().enumerate() {
+            let mass = self.gamma * scale * visits[state];
+            links(state).for_each(|(next, probability)| visits[next] += mass * probability);
+        }
+        Ok([values, visits])
+    }
+
     /// Each state's value at steps 0 to `steps`, a step after another.
     pub fn values(&self, rewards: &[f64], steps: usize) -> Result<Vec<f64>> {
         let mut values = memory::zeros((steps + 1) * rewards.len())?;

@@ -94,6 +94,13 @@ class HistorySpec(Record):
     weight_unit: float
 
 
+class NodeSpec(Record):
+    log: LogSpec
+    nodes: NDArray[np.uint32]
+    ratios: Floats
+    """Both by row."""
+
+
 class ChainSpec(Record):
     """A sparse matrix of probabilities, by rows."""
 
@@ -106,6 +113,8 @@ class ChainSpec(Record):
 class Lookup(NamedTuple):
     by: Literal["state", "pair", "row"]
     values: Floats
+    folds: tuple[NDArray[np.uint8], int] | None = None
+    """Each row's fold and their number, if a state or pair has a value for each, side by side."""
 
 
 type StepColumn = float | Lookup

@@ -1,4 +1,4 @@
-"""The episodes of a summary's bulk by their returns, which a distribution needs."""
+"""Episodes by their returns, as sums of the powers of their weights: all that a distribution needs of most."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from mcrs.core.record import Record
 from mcrs.core.types import Floats, Ints
 
 MOST_BINS = 1 << 18
+HEAVIEST, OCTAVES = 64, 20
 
 
 class ReturnBins(Record):
@@ -19,7 +20,7 @@ class ReturnBins(Record):
 
     @staticmethod
     def of(returns: Floats, weights: Floats) -> ReturnBins:
-        return _binned(returns, np.array([np.ones(len(weights)), weights, weights**2, weights * weights**2]), 0)
+        return _binned(returns, _powers(weights), 0)
 
     def merged(self, other: ReturnBins) -> ReturnBins:
         returns, sums = np.append(self.returns, other.returns), np.hstack([self.sums, other.sums])
@@ -31,25 +32,49 @@ class ReturnBins(Record):
         own, of_bins = (_keys(it) >> self.lost_digits for it in (returns, self.returns[places]))
         return np.where(own == of_bins, np.maximum(returns, self.returns[places]), returns)
 
-    def stand_ins(self, knot: float) -> tuple[Floats, Floats, Floats]:
-        """The counts, weights and values of [G ≤ `knot`] of two on each side, whose weights have its power sums."""
-        place, found = int(np.searchsorted(self.returns, knot, "right")), []
-        for value, bins in (1.0, self.sums[:, :place]), (0.0, self.sums[:, place:]):
-            if count := bins[0].sum():
-                found += [
-                    (count * share, weight, value) for share, weight in _two_points(*bins[1:].sum(axis=1) / count)
-                ]
-        counts, weights, values = np.array(found).T.copy()
-        return counts, weights, values
+    def sums_about(self, knots: Floats) -> Floats:
+        """Of the bins at or under each of the rising `knots`, and over it: by power, knot, side and 1."""
+        return _sums_about(knots, self.returns, self.sums, np.zeros(len(self.returns), int), 1)
 
 
-def _two_points(mean: float, square: float, cube: float) -> list[tuple[float, float]]:
-    """The probabilities and values that have these moments."""
-    if (variance := square - mean**2) <= 1e-10 * square:
-        return [(1.0, mean)]
-    lean = (cube - 3 * mean * variance - mean**3) / (2 * variance)
-    reach = np.sqrt(variance + lean**2)
-    return [((1 - side * lean / reach) / 2, mean + lean + side * reach) for side in (-1, 1)]
+def condensed(returns: Floats, weights: Floats, knots: Floats) -> tuple[Ints, Floats]:
+    """The episodes that a band needs one by one: the heaviest of all, and on either side of each knot. And the others'
+    sums as in `sums_about`, but for each of some strata, within which weights differ by a factor of 2 at most."""
+    stretches, heaviest = np.searchsorted(knots, returns), np.zeros(len(knots) + 1)
+    np.maximum.at(heaviest, stretches, weights)
+    on_a_side = np.minimum(np.maximum.accumulate(heaviest), np.maximum.accumulate(heaviest[::-1])[::-1])
+    is_kept, leaders = np.zeros(len(weights), bool), np.zeros(len(heaviest), int) - 1
+    leads = np.flatnonzero(weights >= on_a_side[stretches])
+    leaders[stretches[leads]] = leads
+    is_kept[leaders[leaders >= 0]] = is_kept[np.argpartition(weights, -HEAVIEST)[-HEAVIEST:]] = True
+    weights, octaves = weights[~is_kept], np.frexp(weights[~is_kept])[1]
+    top = int(np.frexp(weights.max())[1])
+    strata = np.where(weights > 0, (top - octaves).clip(max=OCTAVES), OCTAVES + 1)
+    return np.flatnonzero(is_kept), _sums_about(knots, returns[~is_kept], _powers(weights), strata, OCTAVES + 2)
+
+
+def _powers(weights: Floats) -> Floats:
+    return np.array([np.ones(len(weights)), weights, weights**2, weights * weights**2])
+
+
+def _sums_about(knots: Floats, returns: Floats, powers: Floats, strata: Ints, n_strata: int) -> Floats:
+    cells, shape = np.searchsorted(knots, returns) * n_strata + strata, (len(knots) + 1, n_strata)
+    sums = np.array([np.bincount(cells, it, shape[0] * n_strata).reshape(shape) for it in powers], float)
+    return np.stack([sums.cumsum(axis=1)[:, :-1], sums[:, ::-1].cumsum(axis=1)[:, -2::-1]], axis=2)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def stand_ins(sums: Floats) -> Floats:
+    """The counts, weights and values of [G ≤ knot], by knot, of two episodes for each side and stratum, whose weights
+    have its sums of powers. Some counts are 0."""
+    count, (mean, square, cube) = sums[0], sums[1:] / sums[0]
+    variance = square - mean**2
+    varies = variance > 1e-10 * square
+    lean = np.where(varies, (cube - 3 * mean * variance - mean**3) / (2 * variance), 0)
+    reach, sides = np.where(varies, np.sqrt(variance + lean**2), 0), np.reshape([-1, 1], (2, 1, 1, 1))
+    shares = (1 - sides * np.where(varies, lean / reach, 1)) / 2
+    columns = np.broadcast_arrays(count * shares, mean + lean + sides * reach, np.array([[1.0], [0.0]]))
+    return np.moveaxis(np.array(columns), 2, 0).reshape(sums.shape[1], 3, -1)
 
 
 def _keys(returns: Floats) -> Ints:

@@ -1,11 +1,14 @@
 """From a sample to the distribution of its returns, with a band and a verdict."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from mcrs.core.table import Table
-from mcrs.estimators.bins import ReturnBins
+from mcrs.core.types import Floats
+from mcrs.estimators.bins import ReturnBins, condensed, stand_ins
+from mcrs.estimators.bulk import Bulk
 from mcrs.estimators.evidence import Evidence, basis_of_weights, evidence
 from mcrs.estimators.likelihood import weighted_interval
 from mcrs.estimators.point import Design
@@ -18,6 +21,7 @@ from mcrs.results.distribution import Distribution, Knots
 from mcrs.results.verdict import IN_RANGE, Basis
 
 MAX_KNOTS = 200
+MOST_READ = 2000  # episodes, at each knot
 
 
 def distribution(sample: Sample, confidence_level: float) -> Distribution:
@@ -45,7 +49,7 @@ def distribution(sample: Sample, confidence_level: float) -> Distribution:
     chosen = returns if len(returns) <= count else np.unique(returns[spaced])
     knots = np.unique(np.concatenate([chosen, np.nextafter(chosen if len(returns) <= count else chosen[:1], -np.inf)]))
     level = 1 - (1 - confidence_level) / len(knots)
-    indicators = (_at_most(knot, seen, bins) for knot in knots)
+    indicators = _indicators(knots, seen, bins)
     intervals = [weighted_interval(it.mean_return, it.exposure(it.mean_return.value), level, it) for it in indicators]
     low, high = np.array(intervals).clip(0, 1).T
     low, high = np.maximum.accumulate(low), np.minimum.accumulate(high[::-1])[::-1].copy()
@@ -64,19 +68,26 @@ def distribution(sample: Sample, confidence_level: float) -> Distribution:
     return Distribution(returns, cumulative, Knots(knots, low, high), *details, assumed)
 
 
-def _at_most(knot: float, seen: Evidence, bins: ReturnBins) -> Evidence:
-    """With [G ≤ `knot`] as the return. That is not linear in G, so any bulk needs other stand-ins."""
-    old, seen = seen.design.bulk, seen._replace(return_range=(0.0, 1.0))
-    indicators = (old.real(seen.returns) <= knot).astype(float)
-    if not old:
-        return seen._replace(returns=indicators)
-    counts, weights, values = bins.stand_ins(knot)
-    bulk, sampling = old._replace(counts=counts), seen.design.weights
-    if sampling is not None:
-        typical = np.average(old.stand_ins(sampling), weights=old.counts)
-        sampling = np.append(old.real(sampling), np.full(len(counts), typical))
-    return seen._replace(
-        weights=EpisodeWeights(np.append(old.real(seen.weights.relative), weights), None, bulk),
-        returns=np.append(indicators, values),
-        design=Design(sampling, None, bulk),
-    )
+def _indicators(knots: Floats, seen: Evidence, bins: ReturnBins) -> Iterator[Evidence]:
+    """With [G ≤ knot] as the return, for each knot. That is not linear in G, so any bulk needs other stand-ins. Many
+    episodes give way to stand-ins too, or each knot would read them all."""
+    old, seen, sampling = seen.design.bulk, seen._replace(return_range=(0.0, 1.0)), seen.design.weights
+    returns, weights, sums = old.real(seen.returns), old.real(seen.weights.relative), []
+    if len(returns) > MOST_READ and seen.design.is_simple and seen.weights.scales is None:
+        kept, others = condensed(returns, weights, knots)
+        returns, weights, sums = returns[kept], weights[kept], [others]
+    if old:
+        sums.append(bins.sums_about(knots))
+    if not sums:
+        yield from (seen._replace(returns=(returns <= knot).astype(float)) for knot in knots)
+        return
+    typical = None if sampling is None else np.average(old.stand_ins(sampling), weights=old.counts)
+    for knot, columns in zip(knots, stand_ins(np.concatenate(sums, axis=-1)), strict=True):
+        counts, own_weights, values = columns.compress(columns[0] > 0, axis=1)
+        bulk = Bulk(counts)
+        own_sampling = None if sampling is None else np.append(old.real(sampling), np.full(len(counts), typical))
+        yield seen._replace(
+            weights=EpisodeWeights(np.concatenate([weights, own_weights]), None, bulk),
+            returns=np.concatenate([returns <= knot, values]),
+            design=Design(own_sampling, None, bulk),
+        )

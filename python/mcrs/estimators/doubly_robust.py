@@ -61,7 +61,7 @@ def _cross_fitted(models: Sequence[TabularModel], part: Part) -> ValueModel:
 class ResidualInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(NO_BULK, sample[EpisodeTerms].totals.influence(part.spec, "residual", MAX_STEPS))
+        return cls(NO_BULK, sample[EpisodeTerms].totals.influence(part.spec, "residual", [MAX_STEPS]))
 
 
 def partly_weighted(sample: Sample, steps: int, influence: Floats) -> PointEstimate:

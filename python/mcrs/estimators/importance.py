@@ -25,7 +25,7 @@ class DiscountAwareTerms(WeightedReturns):
 class RewardInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        return cls(NO_BULK, sample[EpisodeTerms].totals.influence(part.spec, "reward", MAX_STEPS))
+        return cls(NO_BULK, sample[EpisodeTerms].totals.influence(part.spec, "reward", [MAX_STEPS]))
 
 
 class Unnormalised(Estimator):

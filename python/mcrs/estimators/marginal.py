@@ -8,43 +8,44 @@ import numpy as np
 
 from mcrs import _native
 from mcrs.core.types import Array, Floats, Ints
+from mcrs.engine.records import NodeSpec
 from mcrs.estimators.bulk import NO_BULK
 from mcrs.estimators.estimator import Estimator
 from mcrs.estimators.point import Design, PointEstimate
 from mcrs.estimators.sample import Part, Pass, Sample, once
 from mcrs.estimators.terms import Influence
-from mcrs.logs.log import Log
+from mcrs.models.dynamics import chain_spec
 from mcrs.models.tabular import share
 from mcrs.results.verdict import MARKOV
 
 if TYPE_CHECKING:
-    from scipy.sparse import coo_array, csr_array
+    from scipy.sparse import csr_array
 
 
 class NodeSums(Pass):
-    """Sums over the nodes (t, s) that a log visits, and over the moves between them. `map` gives each row a node of
-    its own, and `merge` adds those that are the same."""
+    """Sums over the nodes (t, s) that a log visits, and over the moves between them."""
 
     needs_common_labels = True
     n_states: int
     nodes: Ints
     visits: Array
     rewards: Array
-    moves: coo_array | csr_array
+    moves: csr_array
 
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
         from scipy import sparse
 
-        log, visits = part.weighted.log, _sampling_weights(part.log)
-        ratios = visits * part.weighted.step_ratios()
-        moved = np.delete(np.arange(log.n_steps), log.offsets[1:] - 1)
-        moves = sparse.coo_array((ratios[moved], (moved, moved + 1)), shape=(log.n_steps, log.n_steps))
-        return cls(len(log.states), _nodes(log), visits, ratios * log.reward, moves)
+        log, (nodes, places) = part.weighted.log, part.weighted.log.nodes
+        sums = _native.node_sums(NodeSpec(log.spec, places, part.step_ratios), len(nodes))
+        moves = sparse.csr_array((sums["ratios"], sums["arrivals"], sums["offsets"]), shape=(len(nodes), len(nodes)))
+        if not part.whole.is_one_log:
+            moves.sum_duplicates()  # or the state would be as large as the part
+        return cls(len(log.states), nodes, sums["visits"], sums["rewards"], moves)
 
     @classmethod
     def merge(cls, states: Sequence[Self]) -> Self:
-        return functools.reduce(cls._summed, states[1:], cls._summed(states[0]))
+        return functools.reduce(cls._summed, states)
 
     @classmethod
     def _summed(cls, *states: Self) -> Self:
@@ -62,37 +63,21 @@ class NodeSums(Pass):
         return cls(states[0].n_states, nodes, visits, rewards, moves)
 
 
-def _nodes(log: Log) -> Ints:
-    return log.step * len(log.states) + log.spec.state
-
-
-def _sampling_weights(log: Log) -> Floats:
-    return np.ones(log.n_steps) if (weights := log.step_weights) is None else weights
-
-
 class NodeValues(NamedTuple):
     estimate: float
-    values: Floats
-    reach: Floats
-    """Each node's discounted probability."""
+    by_node: Floats
+    """Its discounted probability for each visit, and its value."""
     episodes: float
 
 
 @once
 def _solved(sample: Sample) -> NodeValues:
-    from scipy import sparse
-    from scipy.sparse import linalg
-
-    sums, size = sample[NodeSums], len(sample[NodeSums].nodes)
-    starts = np.where(sums.nodes < sums.n_states, sums.visits, 0)
-    # Nodes are sorted by step, so the system is triangular.
-    system = (
-        sparse.eye_array(size) - sparse.diags_array(share(sample.estimand.gamma, sums.visits)) @ sums.moves
-    ).tocsr()
-    system.indices, system.indptr = system.indices.astype(np.int32), system.indptr.astype(np.int32)  # for SuperLU
-    values = linalg.spsolve_triangular(system, share(sums.rewards, sums.visits), lower=False, unit_diagonal=True)
-    reach = linalg.spsolve_triangular(system.T, starts / starts.sum(), lower=True, unit_diagonal=True)
-    return NodeValues(float(starts @ values / starts.sum()), values, reach, float(starts.sum()))
+    sums = sample[NodeSums]
+    starts, per_visit = np.where(sums.nodes < sums.n_states, sums.visits, 0), share(1.0, sums.visits)
+    # Nodes are sorted by step, so every move goes to a later one.
+    moves, episodes = chain_spec(sums.moves, sample.estimand.gamma), float(starts.sum())
+    values, reach = _native.node_values(moves, per_visit, share(sums.rewards, sums.visits), starts / episodes)
+    return NodeValues(float(starts @ values / episodes), np.column_stack([reach * per_visit, values]), episodes)
 
 
 class NodeInfluence(Influence):
@@ -100,13 +85,12 @@ class NodeInfluence(Influence):
 
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
-        log, sums, (estimate, values, reach, episodes) = part.weighted.log, sample[NodeSums], _solved(sample)
-        here = _native.ranked(np.concatenate([sums.nodes, _nodes(log)]))[1][len(sums.nodes) :]
-        onward = np.roll(values[here], -1)
-        onward[log.offsets[1:] - 1] = 0
-        returns = part.weighted.step_ratios() * (log.reward + sample.estimand.gamma * onward)
-        terms, firsts = share(reach, sums.visits)[here] * (returns - values[here]), log.offsets[:-1]
-        influence = np.add.reduceat(terms, firsts) + (values[here[firsts]] - estimate) / episodes
+        log, (estimate, by_node, episodes) = part.weighted.log, _solved(sample)
+        (nodes, places), known = log.nodes, sample[NodeSums].nodes
+        own = by_node if len(nodes) == len(known) else by_node[np.searchsorted(known, nodes)]
+        spec = NodeSpec(log.spec, places, part.step_ratios)
+        influence = _native.node_influence(spec, own.ravel(), sample.estimand.gamma)
+        influence += (own[places[log.offsets[:-1]], 1] - estimate) / episodes
         return cls(NO_BULK, Design(log.weight).weighted(influence))
 
 

@@ -93,8 +93,8 @@ class HorizonInfluence(Influence):
     @classmethod
     def map(cls, part: Part, sample: Sample) -> Self:
         terms = sample[EpisodeTerms]
-        rows = [terms.totals.influence(part.spec, "residual", steps) for steps in _horizons(terms)]
-        return cls(NO_BULK, np.reshape(rows, (len(rows), len(part.log))))
+        influences = terms.totals.influence(part.spec, "residual", horizons := _horizons(terms))
+        return cls(NO_BULK, influences.reshape(len(part.log), len(horizons)).T.copy())
 
 
 class Magic(ModelBased):

@@ -174,6 +174,10 @@ class Part(Record):
         return weighted._replace(ratios=weighted.ratios._replace(staying=censoring.ratios(self.log)))
 
     @functools.cached_property
+    def step_ratios(self) -> Floats:
+        return self.weighted.step_ratios()
+
+    @functools.cached_property
     def gaps(self) -> Gaps | None:
         return None if self.sample.is_simulated else find_gaps(self.weighted, self.whole)
 

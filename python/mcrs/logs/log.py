@@ -379,6 +379,11 @@ class Log(LogColumns):
         return lru_cache(1)(partial(_native.moves, self.tabular().spec, len(self.states)))
 
     @cached_property
+    def nodes(self) -> tuple[Ints, Array]:
+        """The distinct keys of a step's number and state, and each row's place among them."""
+        return _native.nodes(self.spec, len(self.states))
+
+    @cached_property
     def has_certain_actions(self) -> bool:
         if self.parent is not None:
             return self.parent.has_certain_actions

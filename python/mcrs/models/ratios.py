@@ -129,7 +129,13 @@ def behavior_column(log: Log, behavior: PolicyTable | None) -> Lookup:
 def by_row(column: StepColumn | None, log: Log) -> Floats:
     if not isinstance(column, Lookup):
         return np.full(log.n_steps, 1.0 if column is None else column)
-    return column.values if column.by == "row" else column.values[log.pairs if column.by == "pair" else log.spec.state]
+    if column.by == "row":
+        return column.values
+    cells = log.pairs if column.by == "pair" else log.spec.state
+    if column.folds is None:
+        return column.values[cells]
+    folds, count = column.folds
+    return column.values.reshape(-1, count)[cells, folds]
 
 
 def _probability_column(log: Log, name: object) -> Floats:

@@ -9,7 +9,6 @@ import numpy as np
 from mcrs import _native
 from mcrs.core.policy_table import PolicyTable
 from mcrs.core.types import Array, Flags, Floats
-from mcrs.logs.log import Log
 from mcrs.models.dynamics import Solver, chain_spec
 from mcrs.models.tallies import CUT, ENDED, ONWARD, UNKNOWN, Tallies
 
@@ -164,21 +163,10 @@ class TabularModel:
         q[self.visits == 0] = share((q * self.of_rewards.counts).sum(), self.visits.sum())
         return q
 
-    def fill(self, log: Log, chosen: Flags, q: Floats, v: Floats) -> None:
-        """Writes q and v of each step of the `chosen` episodes."""
-
-        def tables(step: int) -> tuple[Floats, Floats]:
-            table = self.q(step)
-            return table.ravel(), (table * self.target).sum(axis=1)
-
-        if self.horizon is None:
-            _native.fill_values(log.spec, chosen, *tables(0), q, v)
-            return
-        episodes = np.flatnonzero(chosen)
-        for step in range(log.longest):
-            episodes = episodes[log.lengths[episodes] > step]
-            rows, (by_pair, by_state) = log.offsets[episodes] + step, tables(step)
-            q[rows], v[rows] = by_pair[log.pairs[rows]], by_state[log.spec.state[rows]]
+    def tables(self, step: int = 0) -> tuple[Floats, Floats]:
+        """q by pair, and v."""
+        table = self.q(step)
+        return table.ravel(), (table * self.target).sum(axis=1)
 
     @cached_property
     def _mean_rewards(self) -> Floats:

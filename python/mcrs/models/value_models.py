@@ -56,9 +56,18 @@ def cross_fitted(weighted: WeightedLog, models: Sequence[TabularModel], units: I
     """The `units` go into the folds in turn, and each gets the model that was fitted without its fold."""
     if weighted.target_rows is not None:
         return _by_row(weighted, partial(_of_folds, weighted.log, models, units))
-    q, v = np.empty(weighted.log.n_steps), np.empty(weighted.log.n_steps)
+    log, folds = weighted.log, (units % len(models)).astype(np.uint8)
+    if models[0].horizon is None:
+        q_tables, v_tables = (np.column_stack(it).ravel() for it in zip(*(it.tables() for it in models), strict=True))
+        of_rows = folds.repeat(log.lengths), len(models)
+        return _unbiased(ValueModel(Lookup("pair", q_tables, of_rows), Lookup("state", v_tables, of_rows)), weighted)
+    q, v = np.empty(log.n_steps), np.empty(log.n_steps)
     for fold, model in enumerate(models):
-        model.fill(weighted.log, units % len(models) == fold, q, v)
+        episodes = np.flatnonzero(folds == fold)
+        for step in range(log.longest):
+            episodes = episodes[log.lengths[episodes] > step]
+            rows, (by_pair, by_state) = log.offsets[episodes] + step, model.tables(step)
+            q[rows], v[rows] = by_pair[log.pairs[rows]], by_state[log.spec.state[rows]]
     return _unbiased(ValueModel(Lookup("row", q), Lookup("row", v)), weighted)
 
 

@@ -3,6 +3,7 @@
 A `Basis` holds floats for one estimate, or arrays for a table. The checks use only operators, which suit both.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from statistics import NormalDist
@@ -263,6 +264,7 @@ def _weight_checks(it: Basis, undermine: bool) -> Iterator[Check]:
     yield Check(it.lacks_returns, lambda: unbounded, undermine)
 
 
+@functools.lru_cache(16)
 def normal_quantile(level: float) -> float:
     """The half-width of an interval in standard errors."""
     return -NormalDist().inv_cdf((1 - level) / 2)

@@ -6,7 +6,7 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-oldest lint bench bench-all bench-scope coverage wheel check-wheel build
+.PHONY: demo test test-oldest lint bench bench-quick bench-all bench-scope coverage wheel check-wheel build
 
 demo: .venv/demo build
 	@$(BIN)/python examples/demo.py
@@ -35,6 +35,9 @@ lint: .venv/dev build
 
 bench: .venv/dev build
 	$(BIN)/python -m benchmarks yardstick
+
+bench-quick: .venv/dev build
+	$(BIN)/python -m benchmarks quick
 
 bench-all: .venv/dev build
 	$(BIN)/python -m benchmarks all

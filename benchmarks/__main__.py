@@ -6,7 +6,7 @@ import os
 
 SUITES = {
     "yardstick": ["simulation", "logs"],
-    "all": ["simulation", "logs", "scans", "simulators", "written", "overheads", "operations"],
+    "all": ["simulation", "logs", "scans", "simulators", "written", "overheads", "operations", "features"],
     "trust": ["coverage", "markov", "trials", "confidence", "confounded", "improvement", "sensitivity"],
     **{
         name: [name]
@@ -18,6 +18,8 @@ SUITES = {
             "written",
             "overheads",
             "operations",
+            "features",
+            "quick",
             "scope_rl",
             "coverage",
             "markov",
@@ -36,7 +38,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "only",
         nargs="*",
-        help="for simulation, operations and the suites of trust: text that the rows to run must contain",
+        help="text that the rows must contain, in simulation, quick, operations, features and the suites of trust",
     )
     arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads would spin on the second core

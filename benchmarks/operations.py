@@ -1,9 +1,7 @@
-"""Every public operation at a small, a usual and a ten-times size, on one thread, beside the best alternative.
-
-Each case takes a size and gives our call and the rival's. Nothing was tuned on these seeds.
-"""
+"""Every public operation at a small, a usual and a ten-times size, on one thread, beside the best alternative."""
 
 import functools
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,34 +13,28 @@ import numpy as np
 import pandas as pd
 from mcrs import control
 
+from .cases import Case, print_cases
 from .simulation import as_mdp
-from .timing import against, duration, megabytes, peak_bytes, print_table, typical
 from .yardstick import logged, loops, peers, workloads
 
 ONE = {"threads": 1, "progress": False, "rng": 19}
 SHAPES = {
     "400 states": {"n_states": 400},
     "10 states, 2 actions": {"n_states": 10, "n_actions": 2},
-    "500 actions": {"n_states": 100, "n_actions": 500},
+    "300 actions": {"n_states": 100, "n_actions": 300},
+    "3,000 states": {"n_states": 3000},
     "1,000,000 states": {"n_states": 1_000_000, "n_actions": 2, "branches": 3},
     "1-step episodes": {"n_states": 400, "stop": 1 - 1e-9},
     "10,000-step episodes": {"n_states": 400, "stop": 1e-4},
     "sparse rewards": {"n_states": 400},
     "deterministic policy": {"n_states": 400},
 }
+ODD_SHAPES = "1-step episodes", "10,000-step episodes", "300 actions", "3,000 states"
 STEPS, LOG_STEPS, OUTCOMES = (
     (20_000, 4_000_000, 40_000_000),
     (10_000, 1_000_000, 10_000_000),
     (2000, 500_000, 5_000_000),
 )
-
-
-class Case(NamedTuple):
-    name: str
-    unit: str
-    sizes: tuple[int, ...]
-    rival: str
-    calls: Callable[[int], tuple[Callable[[], object], Callable[[], object]]]
 
 
 class Setting(NamedTuple):
@@ -202,6 +194,14 @@ def filing(folder: Path, loading: bool, steps: int):
     return partial(mcrs.load, folder / "log.mcrs"), lambda: dict(np.load(folder / "log.npz"))
 
 
+def shaped(shape: str) -> Iterator[Case]:
+    yield Case(f"`state_values`, {shape}", "steps", STEPS, "yardstick", partial(simulating, shape, "V"))
+    if shape not in ("sparse rewards", "deterministic policy"):
+        yield Case(f"`action_values`, wis, {shape}", "steps", STEPS, "yardstick", partial(simulating, shape, "Q"))
+        yield Case(f"`rollout`, {shape}", "steps", LOG_STEPS, "Numba loop", partial(simulating, shape, "rollout"))
+        yield Case(f"`control.on_policy`, {shape}", "steps", STEPS, "yardstick", partial(learning, shape, "on_policy"))
+
+
 def cases(folder: Path) -> Iterator[Case]:
     for kind, name, rival in [
         ("outcomes", "`MDP.from_outcomes`", "Numba alias table"),
@@ -212,13 +212,7 @@ def cases(folder: Path) -> Iterator[Case]:
         yield Case(name, "outcomes", OUTCOMES, rival, partial(modelling, kind))
     yield Case("`MDP.from_arrays`, dense", "outcomes", OUTCOMES, "Numba alias table", from_dense)
     for shape in SHAPES:
-        yield Case(f"`state_values`, {shape}", "steps", STEPS, "yardstick", partial(simulating, shape, "V"))
-        if shape not in ("sparse rewards", "deterministic policy"):
-            yield Case(f"`action_values`, wis, {shape}", "steps", STEPS, "yardstick", partial(simulating, shape, "Q"))
-            yield Case(f"`rollout`, {shape}", "steps", LOG_STEPS, "Numba loop", partial(simulating, shape, "rollout"))
-            yield Case(
-                f"`control.on_policy`, {shape}", "steps", STEPS, "yardstick", partial(learning, shape, "on_policy")
-            )
+        yield from shaped(shape)
     usual = "400 states"
     yield Case(
         "`state_values`, every visit",
@@ -245,6 +239,13 @@ def cases(folder: Path) -> Iterator[Case]:
         "yardstick",
         partial(learning, usual, "on_policy", batch=1),
     )
+    for name, options in [
+        ("`step_size=0.02`", {"step_size": 0.02}),
+        ("ε by visits", {"epsilon": lambda n: 100 / (100 + n), "decay": "visits"}),
+        ("every visit", {"visits": "every"}),
+    ]:
+        calls = partial(learning, usual, "on_policy", **options)
+        yield Case(f"`control.on_policy`, {name}", "steps", STEPS, "yardstick's ε-greedy", calls)
     for form, name, rival in [
         ("sorted", "sorted", "pandas copy"),
         ("shuffled", "shuffled", "pandas sort"),
@@ -299,34 +300,8 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case("`load`", "rows", LOG_STEPS, "`numpy.load`", partial(filing, folder, True))
 
 
-def row(case: Case) -> list[str]:
-    times, peaks = [], []
-    for size in case.sizes:
-        ours, theirs = case.calls(size)
-        times.append(typical(ours, theirs, budget=0.4))
-        peaks.append(peak_bytes(ours))
-    return [
-        case.name,
-        f"{case.sizes[1]:,} {case.unit}",
-        " / ".join(duration(own) for own, _ in times),
-        f"{times[2][0] / times[1][0]:.1f}x",
-        megabytes(peaks[1:]),
-        case.rival,
-        against(other / own for own, other in times),
-        megabytes([peak_bytes(theirs)]),
-    ]
-
-
 def main(only: str = "") -> None:
-    header = [
-        "Operation",
-        "Usual size",
-        "Time: small / usual / ten times",
-        "Growth",
-        "Peak MB: usual / ten times",
-        "Against",
-        "Its time over ours",
-        "Its peak MB",
-    ]
-    with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
-        print_table("Every operation", header, (row(case) for case in cases(Path(folder)) if only in case.name))
+    with tempfile.TemporaryDirectory() as folder:
+        ratios = print_cases("Every operation", (case for case in cases(Path(folder)) if only in case.name))
+    if odd := [ratios[case.name] for shape in ODD_SHAPES for case in shaped(shape) if case.name in ratios]:
+        print(f"\nGeometric mean over {', '.join(ODD_SHAPES)}: {statistics.geometric_mean(odd):.1f}x.")

@@ -4,6 +4,7 @@ import mcrs
 import numpy as np
 import pytest
 from gathered import censored, sample
+from mcrs.results.verdict import MIN_VARIANCE_SUPPORT
 from reference import designs, history, intervals, markov
 from scipy import stats
 
@@ -99,7 +100,7 @@ def test_a_log_in_parts(design, has_probabilities):
 
 
 def test_the_p_value_where_only_some_pairs_are_tested_apart():
-    drawn = with_memory(sample(4, 400, states=32), 0.4)
+    drawn = with_memory(sample(4, 400, states=32), 0.8)
     found = mcrs.policy_value(drawn.log(), drawn.target, markov=True)
     check(drawn, found, 1)
     visits = np.unique([step[:2] for steps, _ in drawn.episodes for step in steps], axis=0, return_counts=True)[1]
@@ -108,7 +109,11 @@ def test_the_p_value_where_only_some_pairs_are_tested_apart():
 
 
 def test_the_interval_has_room_for_one_more_step_as_heavy_as_any_seen():
-    drawn, (low, high) = sample(5, 150), (-12, 12)
+    def has_many_events(drawn):
+        """Or the interval would be widened for that too."""
+        return mcrs.policy_value(drawn.log(), drawn.target).diagnostics.variance_support >= MIN_VARIANCE_SUPPORT
+
+    drawn, (low, high) = next(filter(has_many_events, (sample(seed, 150) for seed in range(5, 25)))), (-12, 12)
     found = mcrs.policy_value(drawn.log(), drawn.target, markov=True, return_range=(low, high))
     models, influences = check(drawn, found, 1)
     heaviest = max(

@@ -8,7 +8,7 @@ import mcrs
 import numpy as np
 import pytest
 from mcrs import Episodes, Policy
-from mcrs.estimators import bins, summary
+from mcrs.estimators import bins, distribution, summary
 from mcrs.estimators.registry import ESTIMATORS
 from mcrs.evaluation import passes
 from stored import assert_alike
@@ -134,6 +134,22 @@ def test_a_distribution(rewards, design, monkeypatch):
     own, exact = found.knots, expected.knots
     margins = [np.array([it.low, it.high]) - whole.cdf(it.returns) for it, whole in ((own, found), (exact, expected))]
     assert np.abs(margins[0] - margins[1]).max() <= 0.005 * (exact.high - exact.low).max()
+
+
+@pytest.mark.parametrize("max_ratio", [None, 100])
+@pytest.mark.parametrize(("spread", "length"), [(0.3, 1), (1, 1), (0.5, 6), (None, 2)])
+def test_a_band_from_stand_ins_is_that_from_every_episode(spread, length, max_ratio, monkeypatch):
+    rng, rows = np.random.default_rng(0), 3000 * length
+    ratios = 2.0 * rng.integers(2, size=rows) if spread is None else rng.lognormal(-(spread**2) / 2, spread, rows)
+    columns = {"episode": np.arange(rows) // length, "reward": (rng.normal(size=rows) + ratios / 3).round(1)}
+    log = Episodes.from_frame(columns | {"behavior_prob": np.full(rows, 0.01), "new": ratios / 100}, extra="new")
+    assert len(log) > distribution.MOST_READ
+    found = mcrs.return_distribution(log, "new", max_ratio=max_ratio).knots
+    monkeypatch.setattr(distribution, "MOST_READ", len(log))
+    expected = mcrs.return_distribution(log, "new", max_ratio=max_ratio).knots
+    assert np.array_equal(found.returns, expected.returns)
+    errors = np.abs([found.low - expected.low, found.high - expected.high])
+    assert (errors <= 1e-3 * (expected.high - expected.low)).all()
 
 
 def test_a_table_policy_whose_action_one_part_lacks():

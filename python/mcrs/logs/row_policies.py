@@ -43,7 +43,8 @@ class Distributions(NamedTuple):
     def of(actions: Labels, table: Floats) -> Distributions:
         from scipy import sparse
 
-        entries = table.ravel(), np.tile(np.arange(len(actions)), len(table)), np.arange(len(table) + 1) * len(actions)
+        each, offsets = np.arange(len(actions), dtype=np.int32), np.arange(0, table.size + 1, len(actions), np.int32)
+        entries = table.ravel(), np.tile(each, len(table)), offsets
         return Distributions(actions, sparse.csr_array(entries, shape=table.shape))
 
     @staticmethod
@@ -82,7 +83,7 @@ class Distributions(NamedTuple):
         return np.asarray(self.matrix[rows, actions])
 
     def of_logged(self, log: Log) -> Floats:
-        return self.under(log.actions).at(np.arange(log.n_steps), log.spec.action)
+        return self.under(log.actions).at(np.arange(log.n_steps, dtype=np.int32), log.spec.action)
 
     def means(self, by_entry: Array) -> Floats:
         """In each row, of a number for each of the `entries`."""
@@ -287,7 +288,9 @@ def _of_labels(column: Array, log: Log, what: str) -> Distributions:
 
 def _checked(actions: Labels, table: Floats, log: Log, what: str) -> Distributions:
     sums = np.einsum("ij->i", table)
-    if (row := first_true(~(np.abs(sums - 1) <= ROUNDED_SUM) | (table < 0).any(axis=1))) is not None:
+    is_sound = table.min() >= 0 and max(sums.max() - 1, 1 - sums.min()) <= ROUNDED_SUM
+    if not is_sound:
+        row = int(np.argmax(~(np.abs(sums - 1) <= ROUNDED_SUM) | (table < 0).any(axis=1)))
         raise ValueError(
             f"{what} are {table[row].round(4).tolist()} at {log.where(row)}, but must sum to 1, and none be negative"
         )

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from mcrs import _native
 from mcrs.core.labels import order
 from mcrs.core.record import Record
 from mcrs.core.types import Ints
@@ -67,7 +68,8 @@ def _members(log: Log, names: Sequence[str]) -> dict[Hashable, Ints]:
     codes, labels = np.zeros(len(log), np.int64), list[tuple[Hashable, ...]]([()])
     for name in names:
         places, own = distinct_labels(log.by_episode("by", name))
-        distinct, codes = np.unique(codes * len(own) + places, return_inverse=True)
+        distinct, ranks = _native.ranked(codes * len(own) + places)
+        codes = ranks.astype(np.int64)
         _check_count(len(distinct), names)
         labels = [(*labels[it // len(own)], own[it % len(own)]) for it in distinct.tolist()]
     return {label if len(names) > 1 else label[0]: np.flatnonzero(codes == code) for code, label in enumerate(labels)}

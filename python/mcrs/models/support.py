@@ -71,7 +71,11 @@ def find_gaps(weighted: WeightedLog, whole: Whole) -> Gaps | None:
 
 
 def _gaps_by_row(weighted: WeightedLog, whole: Whole) -> Gaps | None:
-    log, target = weighted.log, weighted.target_distributions()
+    log, has_rules = weighted.log, not weighted.undefined.any()
+    is_logged = weighted.rule is None and weighted.behavior is None
+    if is_logged and has_rules and not log.has_certain_actions and log.pair_counts.all():
+        return None  # nothing can be missing, whatever the target
+    target = weighted.target_distributions()
     assert target is not None
     (rows, actions, wanted), logged = target.entries, by_row(weighted.ratios.behavior, log)
     if weighted.rule is not None and weighted.behavior_rows is not None:
@@ -81,11 +85,13 @@ def _gaps_by_row(weighted: WeightedLog, whole: Whole) -> Gaps | None:
         pairs = log.spec.state[rows] * len(log.actions) + actions
         table = np.bincount(pairs, wanted, log.pair_counts.size).reshape(log.pair_counts.shape)
         table = table / log.pair_counts.sum(axis=1, keepdims=True).clip(1)
-        missing = np.reshape(_missing_pairs(weighted, table, whole), (2, -1))[:, pairs]
+        missing = np.reshape(_missing_pairs(weighted, table, whole), (2, -1)).take(pairs, axis=1)
         if weighted.behavior is None:
             missing[0] |= (logged[rows] >= 1 - 1e-12) & (actions != log.spec.action[rows])
             missing[1] &= ~missing[0]
     missing &= wanted > ROUNDING
+    if has_rules and not missing.any():
+        return None
     masses = np.array([target.means(it) for it in missing])
     masses[0] += weighted.undefined[log.spec.state]
     if not masses.any():

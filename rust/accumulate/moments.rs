@@ -346,8 +346,9 @@ impl Moments for RangedWeightedMoments {
         // With no branch: a value that has no weight becomes NaN, which is neither less nor more.
         let value = f64::from_bits(value.to_bits() | u64::from(weight.mantissa == 0.0).wrapping_neg());
         (self.least, self.most) = (lesser(self.least, value), greater(self.most, value));
-        let pooling = (count - 1.0) * (2.0 * weight.to_f64() - count - 1.0);
-        self.pooling += f64::from_bits(pooling.to_bits() & u64::from(count != 1.0).wrapping_neg());
+        if count != 1.0 {
+            self.pooling += (count - 1.0) * (2.0 * weight.to_f64() - count - 1.0);
+        }
     }
 
     #[inline(always)]

@@ -26,7 +26,7 @@ pub struct LogColumns {
 }
 
 impl Job for RolloutJob<'_> {
-    type Scratch = (Lanes, Vec<Step>, Vec<Step>);
+    type Scratch = (Lanes, Vec<Step>);
     type Batch = ();
     type Part = LogColumns;
 
@@ -39,7 +39,7 @@ impl Job for RolloutJob<'_> {
         &self,
         _: &(),
         chunk: Chunk,
-        (lanes, recorded, shuffled): &mut Self::Scratch,
+        (lanes, recorded): &mut Self::Scratch,
         interrupts: &mut Interrupts,
     ) -> Result<(Counts, LogColumns)> {
         recorded.clear();
@@ -48,48 +48,54 @@ impl Job for RolloutJob<'_> {
             self.source.play(Request { chunk, needs_actions: true, greedy: None }, lanes, &mut keep, interrupts)?;
 
         // Short episodes finish first. Shuffling makes any slice of the log a fair sample.
-        if !self.source.is_in_order() && steps > chunk.episodes {
-            let (ends, mut start) = (episode_ends(recorded), 0);
-            let mut episodes: Vec<_> = ends.iter().map(|&end| std::mem::replace(&mut start, end)..end).collect();
+        let mut episodes = split_episodes(recorded, chunk.episodes as usize);
+        let is_shuffled = !self.source.is_in_order() && steps > chunk.episodes;
+        if is_shuffled {
             Draws::new(chunk.stream(Purpose::Shuffle)).shuffle(&mut episodes);
-            shuffled.clear();
-            memory::reserve(shuffled, recorded.len())?;
-            episodes
-                .iter()
-                .for_each(|rows| shuffled.extend_from_slice(&recorded[rows.start as usize..rows.end as usize]));
-            std::mem::swap(recorded, shuffled);
         }
-        let columns = LogColumns::of(recorded, self.n_actions)?;
+        let mut columns = LogColumns::of_endings(&episodes)?;
+        let whole = [&recorded[..]];
+        columns.fill_steps(if is_shuffled { &episodes } else { &whole }, self.n_actions)?;
         Ok((chunk.counts(steps), columns))
     }
 }
 
-/// Finds the endings without a branch, which short episodes would mispredict.
-fn episode_ends(recorded: &[Step]) -> Vec<u32> {
-    let (mut ends, mut found) = (vec![0; recorded.len()], 0);
+/// Finds the endings of so many `episodes` without a branch, which short ones would mispredict.
+fn split_episodes(recorded: &[Step], episodes: usize) -> Vec<&[Step]> {
+    let (mut bounds, mut found) = (vec![0u32; episodes + 1], 1);
     for (step, end) in recorded.iter().zip(1..) {
-        ends[found] = end;
+        bounds[found] = end;
         found += usize::from(step.next.ends());
     }
-    ends.truncate(found);
-    ends
+    bounds[..found].windows(2).map(|bounds| &recorded[bounds[0] as usize..bounds[1] as usize]).collect()
 }
 
 impl LogColumns {
-    fn of(steps: &[Step], n_actions: usize) -> Result<Self> {
-        let (mut columns, ends, by_state) = (Self::default(), episode_ends(steps), Divisor::new(n_actions));
-        columns.reserve(ends.len(), steps.len())?;
-        columns.state.extend(steps.iter().map(|step| by_state.divide(step.row) as i32));
-        let action = |(step, &state): (&Step, &i32)| step.row as i32 - state * n_actions as i32;
-        columns.action.extend(steps.iter().zip(&columns.state).map(action));
-        columns.reward.extend(steps.iter().map(|step| step.reward));
-        let (lasts, mut start) = (ends.iter().map(|&end| steps[end as usize - 1].next), 0);
-        columns.lengths.extend(ends.iter().map(|&end| i64::from(end - std::mem::replace(&mut start, end))));
+    /// With only the columns by episode.
+    fn of_endings(episodes: &[&[Step]]) -> Result<Self> {
+        let (mut columns, lasts) = (Self::default(), episodes.iter().map(|steps| steps[steps.len() - 1].next));
+        columns.reserve(episodes.len(), 0)?;
+        columns.lengths.extend(episodes.iter().map(|steps| steps.len() as i64));
         columns.truncated.extend(lasts.clone().map(Next::is_cut));
         columns
             .last_state
             .extend(lasts.map(|last| if last.state() == Next::UNKNOWN { -1 } else { last.state() as i32 }));
         Ok(columns)
+    }
+
+    /// From `runs` of steps, end to end.
+    fn fill_steps(&mut self, runs: &[&[Step]], n_actions: usize) -> Result<()> {
+        let (len, by_state, mut first) = (runs.iter().map(|run| run.len()).sum(), Divisor::new(n_actions), 0);
+        (self.state, self.action, self.reward) = (memory::zeros(len)?, memory::zeros(len)?, memory::zeros(len)?);
+        for run in runs {
+            let rows = self.state[first..].iter_mut().zip(&mut self.action[first..]).zip(&mut self.reward[first..]);
+            for (((state, action), reward), step) in rows.zip(*run) {
+                *state = by_state.divide(step.row) as i32;
+                (*action, *reward) = (step.row as i32 - *state * n_actions as i32, step.reward);
+            }
+            first += run.len();
+        }
+        Ok(())
     }
 
     /// Appends `part`, on the way to `episodes` in all. Too large a log is refused at the first part.

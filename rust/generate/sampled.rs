@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::model::{Model, Policy, Start};
 use crate::run::{ChunkSizes, Interrupts};
 
-/// A chain repays its building in a run with this many steps for each outcome of the model.
+/// A chain repays its building in a run with this many steps for each of its slots.
 const CHAIN_FROM: f64 = 8.0;
 /// Past these numbers of outcomes, a chain would miss the cache more than the model does.
 const MOST_WITH_ACTIONS: usize = 1 << 16;
@@ -32,6 +32,12 @@ struct Built(Arc<Chain>, Option<(Vec<u32>, Epsilon)>);
 impl<'a> ModelSource<'a> {
     pub fn new(model: &'a Model, policy: &'a Policy, start: &'a Start, limits: Limits) -> Self {
         Self { model, policy, start, limits, latest: Mutex::new(None) }
+    }
+
+    /// About. The row of first steps repeats those of the starts.
+    fn chain_slots(&self) -> f64 {
+        let cells = self.model.n_states * if self.start.by_pair { self.model.n_actions } else { 1 };
+        self.model.n_outcomes as f64 * (1.0 + self.start.cells.len() as f64 / cells as f64)
     }
 
     fn chain(&self, greedy: Option<Greedy>, has_actions: bool) -> Result<Arc<Chain>> {
@@ -62,7 +68,7 @@ impl Source for ModelSource<'_> {
         let most = if needs_actions { MOST_WITH_ACTIONS } else { MOST_WITHOUT_ACTIONS };
         let chain;
         let walker: &mut dyn Walker =
-            if self.model.n_outcomes <= most && chunk.planned_steps >= CHAIN_FROM * self.model.n_outcomes as f64 {
+            if self.model.n_outcomes <= most && chunk.planned_steps >= CHAIN_FROM * self.chain_slots() {
                 chain = self.chain(greedy, needs_actions)?;
                 &mut ChainWalker::new(&chain, buffers)
             } else {

@@ -75,7 +75,9 @@ impl<'a> Column<'a> {
 #[inline(always)]
 fn gather(buffer: &mut Vec<f64>, numbers: impl ExactSizeIterator<Item = f64>) -> Result<&[f64]> {
     let buffer = memory::scratch(buffer, numbers.len())?;
-    buffer.iter_mut().zip(numbers).for_each(|(slot, number)| *slot = number);
+    for (slot, number) in buffer.iter_mut().zip(numbers) {
+        *slot = number;
+    }
     Ok(buffer)
 }
 

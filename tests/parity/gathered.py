@@ -79,4 +79,5 @@ def assert_table_matches(values, expected):
     assert np.count_nonzero(values.count) == len(expected)
     for cell, (value, error, count, size) in expected.items():
         found = values.value[cell], values.standard_error[cell], values.count[cell], values.effective_sample_size[cell]
+        error = error if error > 1e-12 else np.nan  # episodes that show no spread give no standard error
         np.testing.assert_allclose(found, (value, error, count, size), rtol=1e-7, atol=1e-12)

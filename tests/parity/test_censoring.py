@@ -9,9 +9,16 @@ from reference import designs, evaluation, tables
 KINDS = "column", "state", "next state"
 
 
+def is_censored(episode, time_limit):
+    return episode.stopped_in is not None and len(episode.steps) != time_limit
+
+
 def setting(kind, size, design="", time_limit=None):
     """The sample, its log, the argument for `censoring`, and each step's ratio for staying."""
-    drawn = censored(sample(5, size, design, time_limit=time_limit), by_next_state=kind == "next state")
+    samples = (
+        censored(sample(seed, size, design, time_limit=time_limit), kind == "next state") for seed in range(5, 25)
+    )
+    drawn = next(it for it in samples if sum(is_censored(episode, time_limit) for episode in it.episodes) >= 5)
     if kind == "column":
         staying = [[STAYING[step.state] - 0.1 * step.action for step in steps] for steps, _ in drawn.episodes]
         log, name = drawn.log(stays=staying), "stays"

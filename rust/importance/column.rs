@@ -27,19 +27,6 @@ pub struct RowFolds<'a> {
     pub count: usize,
 }
 
-impl RowFolds<'_> {
-    /// The entry of `table` for each of the `cells` of the rows from the `first` on.
-    #[inline(always)]
-    fn entries(
-        self,
-        table: &[f64],
-        first: usize,
-        cells: impl ExactSizeIterator<Item = usize>,
-    ) -> impl ExactSizeIterator<Item = f64> {
-        cells.zip(&self.rows[first..]).map(move |(cell, &fold)| table[cell * self.count + usize::from(fold)])
-    }
-}
-
 impl<'a> Column<'a> {
     #[inline(always)]
     pub fn at(self, row: usize, state: usize, pair: usize) -> f64 {
@@ -56,29 +43,34 @@ impl<'a> Column<'a> {
     /// This column's number for each of `rows`.
     #[inline(always)]
     pub fn read(self, rows: &Rows<impl Pairs>, buffer: &'a mut Vec<f64>) -> Result<&'a [f64]> {
-        let (pairs, by_state) = (rows.pairs.clone(), Divisor::new(rows.n_actions));
+        if let Self::ByRow(column) = self {
+            return Ok(&column[rows.first..][..rows.pairs.len()]);
+        }
+        let (numbers, pairs) = (memory::scratch(buffer, rows.pairs.len())?, rows.pairs.clone());
+        let by_state = Divisor::new(rows.n_actions);
         match self {
-            Self::ByRow(column) => Ok(&column[rows.first..][..pairs.len()]),
-            Self::ByPair(table) => gather(buffer, pairs.map(|pair| table[pair as usize])),
-            Self::ByState(table) => gather(buffer, pairs.map(|pair| table[by_state.divide(pair)])),
-            Self::Constant(constant) => gather(buffer, pairs.map(|_| constant)),
-            Self::ByStateAndFold(table, folds) => {
-                gather(buffer, folds.entries(table, rows.first, pairs.map(|pair| by_state.divide(pair))))
+            Self::ByRow(_) => {}
+            Self::Constant(constant) => numbers.fill(constant),
+            Self::ByPair(table) => gather(numbers, table, pairs, |_, pair| pair as usize),
+            Self::ByState(table) => gather(numbers, table, pairs, move |_, pair| by_state.divide(pair)),
+            Self::ByPairAndFold(table, RowFolds { rows: folds, count }) => {
+                let folds = &folds[rows.first..];
+                gather(numbers, table, pairs, move |i, pair| pair as usize * count + usize::from(folds[i]));
             }
-            Self::ByPairAndFold(table, folds) => {
-                gather(buffer, folds.entries(table, rows.first, pairs.map(|pair| pair as usize)))
+            Self::ByStateAndFold(table, RowFolds { rows: folds, count }) => {
+                let folds = &folds[rows.first..];
+                gather(numbers, table, pairs, move |i, pair| by_state.divide(pair) * count + usize::from(folds[i]));
             }
         }
+        Ok(numbers)
     }
 }
 
-#[inline(always)]
-fn gather(buffer: &mut Vec<f64>, numbers: impl ExactSizeIterator<Item = f64>) -> Result<&[f64]> {
-    let buffer = memory::scratch(buffer, numbers.len())?;
-    for (slot, number) in buffer.iter_mut().zip(numbers) {
-        *slot = number;
-    }
-    Ok(buffer)
+/// Writes the entry of `table` at the `place` of each step's index and pair. Within a large kernel, the compiler
+/// would leave a call in this loop.
+#[inline(never)]
+fn gather(numbers: &mut [f64], table: &[f64], pairs: impl Pairs, place: impl Fn(usize, u32) -> usize) {
+    numbers.iter_mut().zip(pairs).enumerate().for_each(|(i, (number, pair))| *number = table[place(i, pair)]);
 }
 
 /// ρ_t = min(target / behavior, clip) × staying.

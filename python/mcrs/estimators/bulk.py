@@ -29,7 +29,7 @@ class Bulk(NamedTuple):
         return column[..., column.shape[-1] - len(self.counts) :]
 
     def episodes(self, column: Array) -> int:
-        return len(column) - len(self.counts) + round(self.counts.sum()) if self else len(column)
+        return len(column) - len(self.counts) + round(float(self.counts.sum())) if self else len(column)
 
     def sum(self, terms: Floats) -> float:
         return float(self.real(terms).sum() + self.stand_ins(terms) @ self.counts if self else terms.sum())
@@ -40,9 +40,14 @@ class Bulk(NamedTuple):
             return terms
         return np.concatenate([self.real(terms), self.stand_ins(terms) * np.sqrt(self.counts)], axis=-1)
 
+    def sum_of_products(self, left: Floats, right: Floats) -> float:
+        if self:
+            left = left.copy()
+            self.stand_ins(left)[:] *= self.counts
+        return float(np.einsum("i,i", left, right))
+
     def sum_of_squares(self, terms: Floats) -> float:
-        scaled = self.for_products(terms)
-        return float(np.einsum("i,i", scaled, scaled))
+        return self.sum_of_products(terms, terms)
 
     def sampled_sum(self, column: Floats) -> float:
         """Of any column, to within sampling error."""

@@ -127,7 +127,7 @@ def weighted_mean_of(weights: EpisodeWeights, values: Floats, design: Design) ->
     bulk = design.bulk
     shift = values[bulk.real(weights.relative).argmax()]
     influence = values - shift
-    excess = np.einsum("i,i", bulk.for_products(weights.relative), bulk.for_products(influence)) / weights.total
+    excess = bulk.sum_of_products(weights.relative, influence) / weights.total
     influence -= excess
     influence *= weights.relative
     return PointEstimate(float(shift + excess), influence, 1 / weights.total, weights.relative, design)

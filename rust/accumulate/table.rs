@@ -115,7 +115,11 @@ fn add_all<M: Moments>(
     visits: impl Iterator<Item = (usize, M::Term)>,
 ) -> usize {
     for (cell, term) in visits {
-        cells[cell].add(term, || (touched[count], count) = (cell as u32, count + 1));
+        cells[cell].add(
+            term,
+            #[inline(always)]
+            || (touched[count], count) = (cell as u32, count + 1),
+        );
     }
     count
 }

@@ -122,9 +122,9 @@ impl<M: Moments, T: Term + Into<M::Term>> Accumulator<M, T> {
         if !counting.may_repeat {
             // So small a recursion leaves registers enough to add each term as it comes.
             let (mut recursion, inputs) = (recursion, R::cut(inputs, steps.len()));
-            return self.table.add_all((0..steps.len()).rev().map(
+            return self.table.add_all(steps.iter().enumerate().rev().map(
                 #[inline(always)]
-                move |i| (cell(steps[i].row), recursion.back(steps[i], i, inputs).into()),
+                move |(i, &step)| (cell(step.row), recursion.back(step, i, inputs).into()),
             ));
         }
         let (marks, (times, now)) =

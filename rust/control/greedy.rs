@@ -1,7 +1,5 @@
 //! Keeps the greedy policy in step with Q, at a cost that follows the states that changed.
 
-use std::hint::select_unpredictable;
-
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::job::FrozenPolicy;
@@ -44,7 +42,7 @@ impl GreedyRule<'_> {
         let (q, larger) = (self.row(state), |best, &q: &f64| if q > best { q } else { best });
         let best = match self.prefers_tried {
             true => q.iter().zip(self.tried(state)).filter(|(_, tried)| *tried).map(|(q, _)| q).fold(f64::MIN, larger),
-            false => q.iter().fold(f64::MIN, larger),
+            false => folded(q, f64::MIN, larger).iter().fold(f64::MIN, larger),
         };
         if (q[*action as usize] - best).abs() > 1e-12 * best.abs() && best > f64::MIN {
             *action = self.draw(state, best);
@@ -56,20 +54,17 @@ impl GreedyRule<'_> {
     pub fn freeze(self, state: usize, action: u32) -> ((u32, [f64; 2]), bool) {
         let (q, first) = (self.row(state), state * self.n_actions);
         let own = q[action as usize];
-        let (mut sum, mut count, mut tied) = (0.0, 0, 0);
-        for &q in q {
-            let is_allowed = q > f64::NEG_INFINITY;
-            sum += select_unpredictable(is_allowed, q, 0.0);
-            (count, tied) = (count + u32::from(is_allowed), tied + u32::from(q == own));
-        }
-        let is_open = tied > 1
+        let sum = total(q, |q| if q > f64::NEG_INFINITY { q } else { 0.0 });
+        let count = total(q, |q| if q > f64::NEG_INFINITY { 1.0 } else { 0.0 });
+        let tied = total(q, |q| if q == own { 1.0 } else { 0.0 });
+        let is_open = tied > 1.0
             && match self.ties {
                 Ties::Kept => false,
                 Ties::Drawn => true,
                 Ties::DrawnOnceTried => q.iter().zip(self.tried(state)).all(|(&q, tried)| q != own || tried),
             };
         let mark = if is_open && tied == count { Greedy::ALL_TIED } else { 0 };
-        let values = if count > 0 { [own, sum / f64::from(count)] } else { [0.0; 2] };
+        let values = if count > 0.0 { [own, sum / count] } else { [0.0; 2] };
         (((first as u32 + action) | mark, values), is_open && tied < count)
     }
 
@@ -93,6 +88,20 @@ impl GreedyRule<'_> {
         };
         (0..).zip(self.row(state)).map(ticket).fold(0, u64::max) as u32
     }
+}
+
+/// Two folds of every other number, which make one vector.
+#[inline(always)]
+fn folded(numbers: &[f64], first: f64, fold: impl Fn(f64, &f64) -> f64) -> [f64; 2] {
+    let (twos, rest) = numbers.as_chunks::<2>();
+    let [even, odd] = twos.iter().fold([first; 2], |[even, odd], two| [fold(even, &two[0]), fold(odd, &two[1])]);
+    [rest.iter().fold(even, &fold), odd]
+}
+
+#[inline(always)]
+fn total(numbers: &[f64], term: impl Fn(f64) -> f64) -> f64 {
+    let [even, odd] = folded(numbers, 0.0, |sum, &number| sum + term(number));
+    even + odd
 }
 
 /// The states whose Q has changed since the policy was last improved: one bit each, so that they

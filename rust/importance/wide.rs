@@ -103,8 +103,8 @@ pub(super) fn is_in_range(mantissa: f64) -> bool {
 /// The same of weights, in a form that vectorises.
 #[inline(always)]
 pub(super) fn are_in_range(weights: &[f64]) -> bool {
-    let is_outside = |weight: f64| u64::from(!(((weight <= STEP) & (weight >= 1.0 / STEP)) | (weight == 0.0)));
-    weights.iter().map(|&weight| is_outside(weight)).sum::<u64>() == 0
+    let is_inside = |weight: f64| (weight <= STEP) & ((weight >= 1.0 / STEP) | (weight == 0.0));
+    weights.iter().map(|&weight| u64::from(!is_inside(weight))).sum::<u64>() == 0
 }
 
 impl From<f64> for Wide {

@@ -43,8 +43,8 @@ class Distributions(NamedTuple):
     def of(actions: Labels, table: Floats) -> Distributions:
         from scipy import sparse
 
-        each, offsets = np.arange(len(actions), dtype=np.int32), np.arange(0, table.size + 1, len(actions), np.int32)
-        entries = table.ravel(), np.tile(each, len(table)), offsets
+        offsets = np.arange(0, table.size + 1, len(actions), dtype=np.int32)
+        entries = table.ravel(), np.tile(np.arange(len(actions), dtype=np.int32), len(table)), offsets
         return Distributions(actions, sparse.csr_array(entries, shape=table.shape))
 
     @staticmethod

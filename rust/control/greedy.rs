@@ -146,26 +146,7 @@ impl StaleStates {
             self.used.clear();
             self.used.extend((0..self.words.len()).filter(|&word| self.words[word] != 0));
         }
-        let sharers = threads.min(self.used.len() * rule.n_actions / SHARED_FROM + 1);
-        let mut changes = 0;
-        let (pairs, values) = (&mut frozen.greedy[..], &mut frozen.values[..]);
-        match sharers {
-            1 => self.refresh_share(rule, Share { first: 0, actions, pairs, values, changes: &mut changes }),
-            _ => changes = self.refresh_on_threads(rule, actions, frozen, pool, sharers),
-        }
-        self.used.drain(..).for_each(|word| self.words[word] = 0);
-        changes
-    }
-
-    fn refresh_on_threads(
-        &self,
-        rule: GreedyRule,
-        actions: &mut [u32],
-        frozen: &mut FrozenPolicy,
-        pool: &mut ThreadPool,
-        threads: usize,
-    ) -> u64 {
-        let mut changes = vec![0; threads];
+        let mut changes = vec![0; threads.min(self.used.len() * rule.n_actions / SHARED_FROM + 1)];
         let size = 64 * self.words.len().div_ceil(changes.len());
         let tables = actions.chunks_mut(size).zip(frozen.greedy.chunks_mut(size).zip(frozen.values.chunks_mut(size)));
         let mut shares = tables.zip(&mut changes).enumerate().map(|(number, ((actions, (pairs, values)), changes))| {
@@ -173,6 +154,7 @@ impl StaleStates {
         });
         let (own, work) = (shares.next(), |share| self.refresh_share(rule, share));
         pool.share(shares, work, || own.into_iter().for_each(work));
+        self.used.drain(..).for_each(|word| self.words[word] = 0);
         changes.iter().sum()
     }
 

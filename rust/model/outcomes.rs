@@ -43,13 +43,6 @@ impl Next {
     pub fn is_cut(self) -> bool {
         self.0 & 2 != 0
     }
-
-    /// 1 if the episode goes on, and 0 if not: a factor, where a branch would be mispredicted.
-    #[inline(always)]
-    pub fn goes_on(self) -> f64 {
-        static FACTORS: [f64; 2] = [1.0, 0.0];
-        FACTORS[usize::from(self.ends())]
-    }
 }
 
 /// What follows an action.

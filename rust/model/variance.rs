@@ -70,7 +70,7 @@ impl Returns<'_> {
     fn of_pair(&self, pair: usize, states: &[Moments]) -> Moments {
         mixture(self.model.outcomes(pair).iter().map(|outcome| {
             let (gamma, [mean, variance, left]) =
-                (self.gamma * outcome.next().goes_on(), states[outcome.next().state() as usize]);
+                (self.gamma * f64::from(!outcome.next().ends()), states[outcome.next().state() as usize]);
             (outcome.probability, 1.0, [outcome.reward() + gamma * mean, gamma * gamma * variance, gamma * left])
         }))
     }

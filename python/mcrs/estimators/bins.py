@@ -34,7 +34,7 @@ class ReturnBins(Record):
 
     def sums_about(self, knots: Floats) -> Floats:
         """Of the bins at or under each of the rising `knots`, and over it: by power, knot, side and 1."""
-        return _sums_about(knots, self.returns, self.sums, np.zeros(len(self.returns), int), 1)
+        return _sums_about(np.searchsorted(knots, self.returns), self.sums, (len(knots) + 1, 1))
 
 
 def condensed(returns: Floats, weights: Floats, knots: Floats) -> tuple[Ints, Floats]:
@@ -47,19 +47,20 @@ def condensed(returns: Floats, weights: Floats, knots: Floats) -> tuple[Ints, Fl
     leads = np.flatnonzero(weights >= on_a_side[stretches])
     leaders[stretches[leads]] = leads
     is_kept[leaders[leaders >= 0]] = is_kept[np.argpartition(weights, -HEAVIEST)[-HEAVIEST:]] = True
-    weights, octaves = weights[~is_kept], np.frexp(weights[~is_kept])[1]
-    top = int(np.frexp(weights.max())[1])
+    weights = weights[~is_kept]
+    octaves, top = np.frexp(weights)[1], int(np.frexp(weights.max())[1])
     strata = np.where(weights > 0, (top - octaves).clip(max=OCTAVES), OCTAVES + 1)
-    return np.flatnonzero(is_kept), _sums_about(knots, returns[~is_kept], _powers(weights), strata, OCTAVES + 2)
+    shape = len(heaviest), OCTAVES + 2
+    return np.flatnonzero(is_kept), _sums_about(stretches[~is_kept] * shape[1] + strata, _powers(weights), shape)
 
 
 def _powers(weights: Floats) -> Floats:
     return np.array([np.ones(len(weights)), weights, weights**2, weights * weights**2])
 
 
-def _sums_about(knots: Floats, returns: Floats, powers: Floats, strata: Ints, n_strata: int) -> Floats:
-    cells, shape = np.searchsorted(knots, returns) * n_strata + strata, (len(knots) + 1, n_strata)
-    sums = np.array([np.bincount(cells, it, shape[0] * n_strata).reshape(shape) for it in powers], float)
+def _sums_about(cells: Ints, powers: Floats, shape: tuple[int, int]) -> Floats:
+    """The `cells` are of a table of this `shape`: the stretches between knots, by the strata."""
+    sums = np.array([np.bincount(cells, it, shape[0] * shape[1]).reshape(shape) for it in powers], float)
     return np.stack([sums.cumsum(axis=1)[:, :-1], sums[:, ::-1].cumsum(axis=1)[:, -2::-1]], axis=2)
 
 

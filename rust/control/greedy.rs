@@ -152,12 +152,21 @@ impl StaleStates {
         let mut shares = tables.zip(&mut changes).enumerate().map(|(number, ((actions, (pairs, values)), changes))| {
             Share { first: number * size, actions, pairs, values, changes }
         });
-        let (own, work) = (shares.next(), |share| self.refresh_share(rule, share));
+        let (own, work) = (shares.next(), |share| {
+            // With the few actions of most problems known to it, the compiler leaves no loop over them.
+            match rule.n_actions {
+                2 => self.refresh_share(GreedyRule { n_actions: 2, ..rule }, share),
+                3 => self.refresh_share(GreedyRule { n_actions: 3, ..rule }, share),
+                4 => self.refresh_share(GreedyRule { n_actions: 4, ..rule }, share),
+                _ => self.refresh_share(rule, share),
+            }
+        });
         pool.share(shares, work, || own.into_iter().for_each(work));
         self.used.drain(..).for_each(|word| self.words[word] = 0);
         changes.iter().sum()
     }
 
+    #[inline(always)]
     fn refresh_share(&self, rule: GreedyRule, Share { first, actions, pairs, values, changes }: Share) {
         let range = first..first + actions.len();
         let mut words = self.used.iter().filter(|&word| range.contains(&(64 * word))).peekable();

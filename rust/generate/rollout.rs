@@ -47,15 +47,16 @@ impl Job for RolloutJob<'_> {
         let steps =
             self.source.play(Request { chunk, needs_actions: true, greedy: None }, lanes, &mut keep, interrupts)?;
 
+        if steps == chunk.episodes {
+            let columns = LogColumns::of(recorded.chunks(1), &[recorded], self.n_actions)?;
+            return Ok((chunk.counts(steps), columns));
+        }
         // Short episodes finish first. Shuffling makes any slice of the log a fair sample.
         let mut episodes = split_episodes(recorded, chunk.episodes as usize);
-        let is_shuffled = !self.source.is_in_order() && steps > chunk.episodes;
-        if is_shuffled {
+        if !self.source.is_in_order() {
             Draws::new(chunk.stream(Purpose::Shuffle)).shuffle(&mut episodes);
         }
-        let mut columns = LogColumns::of_endings(&episodes)?;
-        let whole = [&recorded[..]];
-        columns.fill_steps(if is_shuffled { &episodes } else { &whole }, self.n_actions)?;
+        let columns = LogColumns::of(episodes.iter().copied(), &episodes, self.n_actions)?;
         Ok((chunk.counts(steps), columns))
     }
 }
@@ -71,19 +72,23 @@ fn split_episodes(recorded: &[Step], episodes: usize) -> Vec<&[Step]> {
 }
 
 impl LogColumns {
-    /// With only the columns by episode.
-    fn of_endings(episodes: &[&[Step]]) -> Result<Self> {
-        let (mut columns, lasts) = (Self::default(), episodes.iter().map(|steps| steps[steps.len() - 1].next));
+    /// The `runs` have the steps of the same `episodes`, end to end.
+    fn of<'a>(
+        episodes: impl ExactSizeIterator<Item = &'a [Step]> + Clone,
+        runs: &[&[Step]],
+        n_actions: usize,
+    ) -> Result<Self> {
+        let (mut columns, lasts) = (Self::default(), episodes.clone().map(|steps| steps[steps.len() - 1].next));
         columns.reserve(episodes.len(), 0)?;
-        columns.lengths.extend(episodes.iter().map(|steps| steps.len() as i64));
+        columns.lengths.extend(episodes.map(|steps| steps.len() as i64));
         columns.truncated.extend(lasts.clone().map(Next::is_cut));
         columns
             .last_state
             .extend(lasts.map(|last| if last.state() == Next::UNKNOWN { -1 } else { last.state() as i32 }));
+        columns.fill_steps(runs, n_actions)?;
         Ok(columns)
     }
 
-    /// From `runs` of steps, end to end.
     fn fill_steps(&mut self, runs: &[&[Step]], n_actions: usize) -> Result<()> {
         let (len, by_state, mut first) = (runs.iter().map(|run| run.len()).sum(), Divisor::new(n_actions), 0);
         (self.state, self.action, self.reward) = (memory::zeros(len)?, memory::zeros(len)?, memory::zeros(len)?);

@@ -43,13 +43,22 @@ impl<'a> Column<'a> {
     /// This column's number for each of `rows`.
     #[inline(always)]
     pub fn read(self, rows: &Rows<impl Pairs>, buffer: &'a mut Vec<f64>) -> Result<&'a [f64]> {
-        if let Self::ByRow(column) = self {
-            return Ok(&column[rows.first..][..rows.pairs.len()]);
+        self.read_past(rows, 0, buffer)
+    }
+
+    /// And then so many `more` finite numbers, which mean nothing.
+    #[inline(always)]
+    pub fn read_past(self, rows: &Rows<impl Pairs>, more: usize, buffer: &'a mut Vec<f64>) -> Result<&'a [f64]> {
+        let (len, pairs) = (rows.pairs.len(), rows.pairs.clone());
+        if let Self::ByRow(column) = self
+            && let Some(numbers) = column[rows.first..].get(..len + more)
+        {
+            return Ok(numbers);
         }
-        let (numbers, pairs) = (memory::scratch(buffer, rows.pairs.len())?, rows.pairs.clone());
+        let numbers = memory::scratch(buffer, len + more)?;
         let by_state = Divisor::new(rows.n_actions);
         match self {
-            Self::ByRow(_) => {}
+            Self::ByRow(column) => numbers[..len].copy_from_slice(&column[rows.first..][..len]),
             Self::Constant(constant) => numbers.fill(constant),
             Self::ByPair(table) => gather(numbers, table, pairs, |_, pair| pair as usize),
             Self::ByState(table) => gather(numbers, table, pairs, move |_, pair| by_state.divide(pair)),

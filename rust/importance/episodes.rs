@@ -5,8 +5,9 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::pass::{CHUNK_EPISODES, Episode, LogPass, Steps, Visitor, WIDTH};
+use super::pass::{CHUNK_EPISODES, LogPass, Visitor};
 use super::totals::Sums;
+use super::walk::{Episode, Steps, WIDTH};
 use super::{DiscountAware, Inputs, Recursion, Signal, StepTotals, Wide};
 use crate::error::Result;
 use crate::generate::Step;
@@ -151,9 +152,9 @@ impl<const HAS_MODEL: bool> Visitor for TermsVisitor<HAS_MODEL> {
         part.reach(episode.len);
         let (TermsPart { terms, totals, unscaled, heaviest }, Episode { simd, len, .. }) = (part, episode);
         let (mut own, mut most) = ([f64x8::splat(simd, 0.0); 4], episode.vector(heaviest, 0));
-        episode.walk(
+        let weight @ Wide { mantissa, scale } = Episode { model: episode.model.filter(|_| HAS_MODEL), ..episode }.walk(
             #[inline(always)]
-            |Steps { t, len: count, scale, weights, signals }| {
+            |Steps { t, len: count, may_end, scale, weights, signals }| {
                 let mut sums = [weights, weights * weights, weights * signals[0], weights * signals[1]];
                 if scale.to_bits() == 0 && t % WIDTH == 0 {
                     for (total, more) in unscaled[t / WIDTH].0[..3 + usize::from(HAS_MODEL)].iter_mut().zip(sums) {
@@ -164,18 +165,17 @@ impl<const HAS_MODEL: bool> Visitor for TermsVisitor<HAS_MODEL> {
                         .map(|sum| sum.simd_into(simd));
                 }
                 own = [own[0] + signals[0], own[1] + sums[2], own[2] + sums[3], own[3] + signals[1]];
-                most = most.max(sums[0] * episode.ones(len - 1 - t));
+                most = most.max(if may_end { episode.within(len - 1, t, sums[0]) } else { sums[0] });
             },
         );
         most.store_slice(heaviest);
-        let weight @ Wide { mantissa, scale } = episode.last_weight();
         totals.ended[len - 1].merge(Sums::new([mantissa, mantissa * mantissa, 0.0, 0.0], scale));
         let [returns, per_decision] = [total(own[0]), total(own[1])];
         match HAS_MODEL {
             true => push(
                 terms,
                 weight,
-                [returns, per_decision, episode.first_value, total(own[2]), total(own[3])],
+                [returns, per_decision, episode.first_value(), total(own[2]), total(own[3])],
                 &self.wanted,
             ),
             false => push(terms, weight, [returns, per_decision], &self.wanted),
@@ -183,30 +183,38 @@ impl<const HAS_MODEL: bool> Visitor for TermsVisitor<HAS_MODEL> {
     }
 
     #[inline(always)]
-    fn visit_singles<S: Simd>(&self, part: &mut TermsPart, all: Episode<S>, values: &[f64]) -> bool {
-        let (Episode { len, mantissas, rewards, residuals, .. }, mut sums) = (all, [f64x8::splat(all.simd, 0.0); 4]);
+    fn visit_singles<S: Simd>(&self, part: &mut TermsPart, all: Episode<S>) -> bool {
+        let (Episode { len, ratios, rewards, .. }, mut sums) = (all, [f64x8::splat(all.simd, 0.0); 4]);
         for t in (0..len).step_by(WIDTH) {
-            let weights = all.vector(mantissas, t) * all.ones(len - t);
-            for (sum, column) in sums[1..].iter_mut().zip([mantissas, rewards, residuals]) {
-                *sum += weights * all.vector(column, t);
-            }
-            sums[0] += weights;
-            all.fetch(t);
+            let (weights, own) = (all.within(len, t, all.vector(ratios, t)), all.vector(rewards, t));
+            let residuals = if let Some([q, _]) = all.model { own - all.vector(q, t) } else { own };
+            sums = [
+                sums[0] + weights,
+                sums[1] + weights * weights,
+                sums[2] + weights * own,
+                sums[3] + weights * residuals,
+            ];
+            all.upcoming.fetch(all.first_row + t);
         }
         let sums = [total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])];
         part.reach(1);
         part.totals.running[0].merge(Sums::new(sums, 0.0));
         part.totals.ended[0].merge(Sums::new([sums[0], sums[1], 0.0, 0.0], 0.0));
-        let (mantissas, [weights, _, others @ ..]) = (&mantissas[..len], &mut part.terms);
+        let [weights, _, returns, per_decision, values, corrections, residuals] = &mut part.terms;
+        let (ratios, rewards) = (&ratios[..len], &rewards[..len]);
         weights.reserve(CHUNK_EPISODES.saturating_sub(weights.len()));
-        weights.extend(mantissas);
-        let columns = [(rewards, false), (rewards, true), (values, false), (residuals, true), (residuals, false)];
-        for ((column, (numbers, is_weighted)), is_wanted) in others.iter_mut().zip(columns).zip(self.wanted) {
-            if is_wanted && is_weighted {
-                column.extend(mantissas.iter().zip(numbers).map(|(weight, number)| weight * number));
-            } else if is_wanted {
-                column.extend(&numbers[..len]);
-            }
+        weights.extend(ratios);
+        if self.wanted[0] {
+            returns.extend(rewards);
+        }
+        if self.wanted[1] {
+            per_decision.extend(ratios.iter().zip(rewards).map(|(weight, reward)| weight * reward));
+        }
+        if let Some([q, v]) = all.model {
+            values.extend(&v[..len]);
+            residuals.extend(rewards.iter().zip(q).map(|(reward, q)| reward - q));
+            let own = &residuals[residuals.len() - len..];
+            corrections.extend(ratios.iter().zip(own).map(|(weight, residual)| weight * residual));
         }
         true
     }
@@ -251,7 +259,7 @@ impl Visitor for InfluenceVisitor {
     #[inline(always)]
     fn visit<S: Simd>(&self, influences: &mut Vec<f64>, episode: Episode<S>) {
         let (mut influence, mut ahead) = (f64x8::splat(episode.simd, 0.0), &self.later[..]);
-        episode.walk(
+        let weight = episode.walk(
             #[inline(always)]
             |steps| {
                 let terms = self.normalisers.shares(&episode, steps)
@@ -259,27 +267,29 @@ impl Visitor for InfluenceVisitor {
                 while let [(horizon, _), rest @ ..] = ahead
                     && *horizon < steps.t + steps.len
                 {
-                    let mut within = *terms;
-                    within[horizon - steps.t..].fill(0.0);
-                    influences.push(total(influence + episode.vector(&within, 0)));
+                    influences.push(total(influence + episode.within(*horizon, steps.t, terms)));
                     ahead = rest;
                 }
                 influence += terms;
             },
         );
         for (_, later) in ahead {
-            influences.push(total(influence) - episode.last_weight().times(later[episode.len]));
+            influences.push(total(influence) - weight.times(later[episode.len]));
         }
     }
 
     #[inline(always)]
-    fn visit_singles<S: Simd>(&self, influences: &mut Vec<f64>, all: Episode<S>, _: &[f64]) -> bool {
+    fn visit_singles<S: Simd>(&self, influences: &mut Vec<f64>, all: Episode<S>) -> bool {
         let [(1.., later)] = &self.later[..] else { return false };
         let (inverse, mean, later) = (self.normalisers.unscaled[0], self.normalisers.means[0], later[1]);
-        let steps = all.mantissas[..all.len].iter().zip(all.residuals);
-        influences.extend(steps.map(|(&weight, signal)| {
+        let influence = |(&weight, signal): (&f64, f64)| {
             weight * inverse * (signal - mean) - Wide { mantissa: weight, scale: 0.0 }.times(later)
-        }));
+        };
+        let (weights, rewards) = (all.ratios[..all.len].iter(), all.rewards.iter().copied());
+        match all.model {
+            Some([q, _]) => influences.extend(weights.zip(rewards.zip(q).map(|(reward, q)| reward - q)).map(influence)),
+            None => influences.extend(weights.zip(rewards).map(influence)),
+        }
         true
     }
 }
@@ -289,7 +299,7 @@ impl Visitor for Normalisers {
 
     #[inline(always)]
     fn visit<S: Simd>(&self, numbers: &mut Vec<f64>, episode: Episode<S>) {
-        numbers.push(episode.first_value);
+        numbers.push(episode.first_value());
         episode.walk(
             #[inline(always)]
             |steps| {

@@ -7,6 +7,7 @@ mod pass;
 mod recursion;
 mod terms;
 mod totals;
+mod walk;
 mod wide;
 
 pub use column::{Column, InputBuffers, InputColumns, Inputs, Ratios, RowFolds};

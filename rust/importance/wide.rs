@@ -3,6 +3,7 @@
 use std::ops::{Add, Mul};
 
 use bytemuck::{Pod, Zeroable};
+use fearless_simd::{f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 const fn power_of_two(exponent: i32) -> f64 {
@@ -39,6 +40,12 @@ impl Wide {
             (mantissa, scale) = if up { (mantissa / STEP, scale + 1.0) } else { (mantissa * STEP, scale - 1.0) };
         }
         Self { mantissa, scale }
+    }
+
+    /// Whether weights, as mantissas, are all in range.
+    #[inline(always)]
+    pub(super) fn need_no_rescaling<S: Simd>(weights: f64x8<S>) -> bool {
+        (weights.simd_le(STEP) & (weights.simd_ge(1.0 / STEP) | weights.simd_eq(0.0))).all_true()
     }
 
     /// The factor that takes a mantissa up by `steps` of scale, where that is not negative. From three
@@ -98,13 +105,6 @@ impl Wide {
 pub(super) fn is_in_range(mantissa: f64) -> bool {
     let size = |number: f64| (number.to_bits() >> 31) as u32; // the leading bits, less the sign
     (size(mantissa).wrapping_sub(1) >= size(1.0 / STEP) - 1) & (size(mantissa) <= size(STEP))
-}
-
-/// The same of weights, in a form that vectorises.
-#[inline(always)]
-pub(super) fn are_in_range(weights: &[f64]) -> bool {
-    let is_inside = |weight: f64| (weight <= STEP) & ((weight >= 1.0 / STEP) | (weight == 0.0));
-    weights.iter().map(|&weight| u64::from(!is_inside(weight))).sum::<u64>() == 0
 }
 
 impl From<f64> for Wide {

@@ -42,8 +42,9 @@ def standardised(log: Log, weights: Floats) -> Iterator[tuple[str, str, Floats]]
     for name, column in log.features.items():
         for aspect, numbers in _aspects(column):
             deviations = numbers - (mean := shares @ numbers)
-            if (spread := math.sqrt(shares @ deviations**2)) > 1e-9 * abs(mean):
-                yield name, aspect, deviations / spread
+            if (spread := math.sqrt(np.einsum("i,i,i", shares, deviations, deviations))) > 1e-9 * abs(mean):
+                deviations *= 1 / spread
+                yield name, aspect, deviations
 
 
 def _aspects(column: Array) -> Iterator[tuple[str, Array]]:
@@ -52,11 +53,14 @@ def _aspects(column: Array) -> Iterator[tuple[str, Array]]:
         for place in np.argsort(-np.bincount(places), kind="stable")[:MOST_LEVELS]:
             yield "being missing" if labels[place] is None else f"being {labels[place]!r}", places == place
         return
-    numbers = column.astype(float)
+    numbers = column.astype(float, copy=False)
     if (is_missing := np.isnan(numbers)).any():
         yield "being missing", is_missing
-    if not is_missing.all():
-        deviations = np.where(is_missing, 0, numbers - numbers[~is_missing].mean())
-        yield "mean", deviations
-        if len(set(deviations[:100].tolist())) > 3:
-            yield "spread", np.abs(deviations)
+        if is_missing.all():
+            return
+        numbers = np.where(is_missing, numbers[~is_missing].mean(), numbers)
+    deviations = numbers - numbers.mean()
+    deviations[is_missing] = 0
+    yield "mean", deviations
+    if len(set(deviations[:100].tolist())) > 3:
+        yield "spread", np.abs(deviations)

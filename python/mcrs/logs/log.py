@@ -295,7 +295,9 @@ class Log(LogColumns):
 
     def rows_of(self, chosen: Ints, lengths: Ints, **others: Any) -> Self:
         offsets, starts = np.concatenate([[0], lengths.cumsum()]), self.offsets[chosen]
-        rows = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+        rows = starts
+        if offsets[-1] > len(chosen):
+            rows = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
         log, is_cut = self._taken(offsets, rows, chosen, **others), lengths < self.lengths[chosen]
         if np.count_nonzero(is_cut):
             log.truncated[is_cut] = True

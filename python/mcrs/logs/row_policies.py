@@ -31,6 +31,8 @@ class Distributions(NamedTuple):
 
     actions: Labels
     matrix: csr_array
+    is_dense: bool = False
+    """Whether every row has an entry for each action, in order."""
 
     @staticmethod
     def choosing(actions: Labels, chosen: Array) -> Distributions:
@@ -45,7 +47,7 @@ class Distributions(NamedTuple):
 
         offsets = np.arange(0, table.size + 1, len(actions), dtype=np.int32)
         entries = table.ravel(), np.tile(np.arange(len(actions), dtype=np.int32), len(table)), offsets
-        return Distributions(actions, sparse.csr_array(entries, shape=table.shape))
+        return Distributions(actions, sparse.csr_array(entries, shape=table.shape), is_dense=True)
 
     @staticmethod
     def of_table(table: PolicyTable, log: Log) -> Distributions:
@@ -80,6 +82,8 @@ class Distributions(NamedTuple):
         return np.arange(len(counts)).repeat(counts), self.matrix.indices, self.matrix.data
 
     def at(self, rows: Array, actions: Array) -> Floats:
+        if self.is_dense:
+            return np.asarray(self.matrix.data.take(rows * len(self.actions) + actions))
         return np.asarray(self.matrix[rows, actions])
 
     def of_logged(self, log: Log) -> Floats:
@@ -288,13 +292,13 @@ def _of_labels(column: Array, log: Log, what: str) -> Distributions:
 
 def _checked(actions: Labels, table: Floats, log: Log, what: str) -> Distributions:
     sums = np.einsum("ij->i", table)
-    is_sound = table.min() >= 0 and max(sums.max() - 1, 1 - sums.min()) <= ROUNDED_SUM
-    if not is_sound:
-        row = int(np.argmax(~(np.abs(sums - 1) <= ROUNDED_SUM) | (table < 0).any(axis=1)))
+    is_near_one = np.abs(sums - 1) <= ROUNDED_SUM
+    if not is_near_one.all() or table.min() < 0:
+        row = int(np.argmax(~is_near_one | (table < 0).any(axis=1)))
         raise ValueError(
             f"{what} are {table[row].round(4).tolist()} at {log.where(row)}, but must sum to 1, and none be negative"
         )
-    return Distributions.of(actions, table / sums[:, None])
+    return Distributions.of(actions, table / sums.repeat(len(actions)).reshape(table.shape))
 
 
 def distributions_of(policy: object, log: Log, name: str) -> Distributions:

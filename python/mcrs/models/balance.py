@@ -51,9 +51,10 @@ class Balance(NamedTuple):
         # Where a regime has no rule, no action is the target's.
         weights = weights * ~weighted.undefined[log.spec.state]
         units, features = None if clusters is None else clusters.repeat(log.lengths), {}
+        excess = after - weights
 
         def imbalance(column: Floats) -> list[float]:
-            terms = (after - weights) * column
+            terms = excess * column
             terms = terms if units is None else np.bincount(units, terms)
             return [float(after @ column), float(terms @ terms)]
 

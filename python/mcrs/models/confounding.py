@@ -28,6 +28,14 @@ def loss(deviations: Floats, strength: float) -> Floats:
     return (1 - 1 / strength) * np.maximum(deviations, -strength * deviations)
 
 
+def _order_within(groups: Ints, numbers: Floats) -> Ints:
+    """By group, then number, then row. Sorts of keys that never tie take a fifth of the time of `lexsort`."""
+    order = rows = np.arange(len(groups))
+    for keys in (np.unique(numbers, return_inverse=True)[1], groups):
+        order = order[np.sort(keys[order] * len(rows) + rows) % len(rows)]
+    return order
+
+
 class Ranking(NamedTuple):
     """Weighted outcomes, in order of their cells and then of themselves."""
 
@@ -67,7 +75,7 @@ class OneStep(Record):
             int
         )
         scores = self.behavior if self.q is None else self.q
-        order, counts = np.lexsort((scores, pairs)), np.bincount(pairs)
+        order, counts = _order_within(pairs, scores), np.bincount(pairs)
         ranks, bins = np.empty(len(pairs), int), (counts // ROWS_IN_A_BIN).clip(1, MOST_BINS)
         ranks[order] = np.arange(len(pairs)) - (counts.cumsum() - counts)[pairs[order]]
         return np.asarray((bins.cumsum() - bins)[pairs] + ranks * bins[pairs] // counts[pairs])
@@ -81,7 +89,7 @@ class OneStep(Record):
     @cached_property
     def _rankings(self) -> list[tuple[Ranking, float]]:
         """For each fold: those of the others, and their mean."""
-        order = np.lexsort((self._outcomes, self._cells))
+        order = _order_within(self._cells, self._outcomes)
         cells, outcomes, folds = self._cells[order], self._outcomes[order], self.units[order] % FOLDS_OF_ONE_STEP
         weights = (self.is_known * (1.0 if self.log.weight is None else self.log.weight))[order]
         others = (weights * (folds != fold) for fold in range(FOLDS_OF_ONE_STEP))

@@ -4,11 +4,17 @@ The rivals give only an estimate, with none of its checks.
 """
 
 import functools
+import io
+import itertools
+import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import mcrs
 import numpy as np
+from matplotlib.figure import Figure
 from mcrs import Episodes, Policy, control
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import cross_val_predict
@@ -168,7 +174,36 @@ def explained(steps: int) -> Calls:
     return partial(mcrs.explain, episode, it.target, 0.99), theirs
 
 
-def cases() -> Iterator[Case]:
+def likeliest(count: int) -> Calls:
+    """The rival plays a hundred episodes for each one wanted, and counts them."""
+    it = setting("10 states, 2 actions")
+    rollout = peers.rollout(it.model, it.policy.probabilities)
+
+    def theirs() -> object:
+        log = logged.Log(*rollout(100 * count, 20_000 * count))
+        pairs = (log.state * it.model.shape[1] + log.action).tolist()
+        episodes = (tuple(pairs[first:end][:3]) for first, end in itertools.pairwise(log.offsets.tolist()))
+        return Counter(episodes).most_common(count)
+
+    return partial(mcrs.trajectories, it.mdp, it.target, behavior=it.policy, count=count, time_limit=3), theirs
+
+
+def reporting(folder: Path, policies: int) -> Calls:
+    softened = {
+        f"ε = {0.01 * number:.2f}": setting("400 states").policy.soften(0.01 * number) for number in range(policies)
+    }
+    comparison = mcrs.compare(played(LOG_STEPS[0]), softened, **ONE)
+
+    def theirs() -> None:
+        frame, figure, picture = comparison.to_frame(), Figure(), io.StringIO()
+        figure.subplots().errorbar(frame.value, range(len(frame)), xerr=frame.standard_error.fillna(0), fmt="o")
+        figure.savefig(picture, format="svg")
+        (folder / "bare.html").write_text(frame.to_html() + picture.getvalue(), encoding="utf-8")
+
+    return partial(comparison.report, folder / "report.html"), theirs
+
+
+def cases(folder: Path) -> Iterator[Case]:
     for kind, name in [
         ("always", "`Policy.always`"),
         ("action", "`Policy.from_columns`, an action"),
@@ -185,7 +220,10 @@ def cases() -> Iterator[Case]:
     yield Case("`control.study`", "episodes", (1000, 50_000, 500_000), "yardstick and SciPy", regrets)
     yield Case("`with_clock`", "outcomes", (8000, 500_000, 5_000_000), "NumPy, Numba alias table", clocked)
     yield Case("`explain`", "steps", (10, 1000, 10_000), "a Python loop", explained)
+    yield Case("`trajectories`", "episodes", (2, 12, 120), "Numba and `Counter`", likeliest)
+    yield Case("`report`", "policies", (1, 3, 30), "a table and one plot", partial(reporting, folder))
 
 
 def main(only: str = "") -> None:
-    print_cases("Features", (case for case in cases() if only in case.name))
+    with tempfile.TemporaryDirectory() as folder:
+        print_cases("Features", (case for case in cases(Path(folder)) if only in case.name))

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::{Accumulator, Counting, Entries, Layout, Moments};
 use crate::error::{Place, Result};
 use crate::generate::{Block, Divisor, Lanes, Request, Source, Step};
-use crate::importance::{Column, InputBuffers, InputColumns, Inputs, Ratios, Recursion};
+use crate::importance::{InputBuffers, InputColumns, Inputs, Recursion};
 use crate::model::Next;
 use crate::run::{Chunk, ChunkSizes, Counts, Interrupts, Job};
 
@@ -58,12 +58,6 @@ impl TableSpec<'_> {
             Cells::Pairs => self.n_states * self.n_actions,
             Cells::Episode => 1,
         }
-    }
-
-    /// Whether every visit has a weight of 1.
-    pub fn is_unweighted(&self) -> bool {
-        let is_one = |it| matches!(it, Ratios { target: Column::Constant(1.0), behavior: None, staying: None, .. });
-        self.sampling_weights.is_none() && self.input_columns.ratios.is_none_or(is_one)
     }
 }
 

@@ -19,6 +19,7 @@ use crate::importance::{Column, DiscountAware, EveryReturn, Ordinary, PerDecisio
 #[derive(Clone, Copy)]
 enum Estimator {
     Return,
+    EveryReturn,
     Is,
     Wis,
     Dais,
@@ -28,6 +29,7 @@ enum Estimator {
 
 const RECURSIONS: &[(&str, Estimator)] = &[
     ("return", Estimator::Return),
+    ("every return", Estimator::EveryReturn),
     ("is", Estimator::Is),
     ("wis", Estimator::Wis),
     ("dais", Estimator::Dais),
@@ -44,6 +46,7 @@ macro_rules! with_estimator {
             Estimator::Return if $cells == Cells::Episode => $then!(ReturnMoments, |gamma, _, _| Return::new(gamma)),
             Estimator::Return if $keeps_extremes => $then!(RangedMoments, |gamma, _, _| Return::new(gamma)),
             Estimator::Return => $then!(VisitMoments, |gamma, _, _| Return::new(gamma)),
+            Estimator::EveryReturn => $then!(RangedWeightedMoments, |gamma, _, _| EveryReturn(Return::new(gamma))),
             Estimator::Wis if $keeps_extremes => {
                 $then!(RangedWeightedMoments, |gamma, given, _| PerTrajectory::new(gamma, given))
             }
@@ -119,7 +122,7 @@ pub fn predict(
     episodes: u64,
     mut moments: Option<InOut<f64>>,
 ) -> PyResult<WorkerResults> {
-    let (source, mut table) = (source.source()?, spec.table()?);
+    let (source, table) = (source.source()?, spec.table()?);
     let moments = moments.as_mut().map(|moments| moments.as_slice_mut()).transpose()?.unwrap_or_default();
     macro_rules! run {
         ($moments:ty, $new:expr) => {{
@@ -136,10 +139,6 @@ pub fn predict(
                 })
             })
         }};
-    }
-    if &*spec.recursion == "wis" && spec.keeps_extremes && table.is_unweighted() {
-        table.input_columns.ratios = None;
-        return run!(RangedWeightedMoments, |gamma, _, _| EveryReturn(Return::new(gamma)));
     }
     with_estimator!(&spec.recursion, table.cells, spec.keeps_extremes, run)
 }

@@ -118,13 +118,15 @@ impl Ratios<'_> {
                 #[inline(always)]
                 || {
                     let [target, behavior] = self.fill(&rows, [&mut targets, &mut behaviors], &mut ratios)?;
-                    let mut bits = f64::to_bits(most); // which are in the same order, and vectorise
+                    // The bits are in the same order, and as signed numbers they vectorise.
+                    let bits_of = |ratio: f64| ratio.to_bits().cast_signed();
+                    let mut bits = bits_of(most);
                     for ((&own, target), behavior) in ratios.iter().zip(target).zip(behavior) {
                         let other = importance_ratio(1.0 - slack - target, 1.0 - behavior);
-                        let is_possible = (*behavior < 1.0) & (other > 0.0);
-                        bits = bits.max(own.abs().to_bits()).max(other.to_bits() * u64::from(is_possible));
+                        let other = if (*behavior < 1.0) & (other > own) { other } else { own };
+                        bits = bits.max(bits_of(other));
                     }
-                    Result::Ok(f64::from_bits(bits))
+                    Result::Ok(f64::from_bits(bits.cast_unsigned()))
                 },
             )?;
         }

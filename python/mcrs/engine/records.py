@@ -14,7 +14,7 @@ from mcrs.core.types import Codes, Flags, Floats, Ints
 
 type Cells = Literal["states", "pairs", "episode"]
 """What a table has an entry for. "episode" is the one return of a whole episode."""
-type Recursion = Literal["return", "is", "wis", "dais", "wdais", "per decision"]
+type Recursion = Literal["return", "every return", "is", "wis", "dais", "wdais", "per decision"]
 type Signal = Literal["reward", "residual"]
 
 

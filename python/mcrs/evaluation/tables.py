@@ -24,10 +24,10 @@ def prediction_spec(
     estimand, recursion = request.estimand, request.estimator.recursion
     every_visit = estimand.visits == "every"
     if recursion is None or (ratios is None and model is None):
-        recursion = "wis" if every_visit else "return"
+        recursion = "every return" if every_visit else "return"
     # The quickest tables of a model go by its variance, in place of each entry's least and most return.
     keeps_extremes = every_visit or estimand.lookahead is not None or not isinstance(request.source, ModelSampler)
-    ratios = None if recursion == "return" else ratios or Ratios(1.0)
+    ratios = None if recursion in ("return", "every return") else ratios or Ratios(1.0)
     model = model or (ValueModel(0.0, 0.0) if recursion == "per decision" else None)
     tail = Lookup("state", estimand.tail.under("tail", space)) if isinstance(estimand.tail, Table) else estimand.tail
     what = cells, len(space.states), len(space.actions), estimand.gamma, every_visit, keeps_extremes, recursion

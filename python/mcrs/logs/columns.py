@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcrs._native import outside
-from mcrs.core.arguments import first_true, shown
+from mcrs import _native
+from mcrs.core.arguments import MAX_SIZE, first_true, shown
 from mcrs.core.labels import Labels, are_own_indices, as_labels, is_blank, order, plain, spelling
 from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints
 from mcrs.logs import arrays
@@ -156,7 +156,7 @@ class Frame:
         if column.dtype.kind not in "biuf":
             self.refuse(name, not_numbers(self.complete(name)), "that is not a number")
         numbers = column.astype(float, copy=self.sorting is None and self.stretch is WHOLE_FRAME)
-        if outside(numbers, -LARGEST, LARGEST):
+        if _native.outside(numbers, -LARGEST, LARGEST):
             self.complete(name)
             self.refuse(name, ~np.isfinite(numbers), "every number must be finite")
         return numbers
@@ -313,6 +313,9 @@ def distinct_labels(column: Array) -> tuple[Array, list[Hashable]]:
     """For an extra column or a feature: each row's place among its labels, and those. Nulls are `None`."""
     if column.dtype.kind == "O":
         places, labels = ranked(column.tolist())
+    elif column.dtype.kind == "i" and column.size and column.min() >= 0 and column.max() < MAX_SIZE:
+        labels, ranks = _native.ranked(column.astype(np.int64))
+        places = ranks.astype(np.int64)
     else:
         labels, places = np.unique(column, return_inverse=True)
     whole = (int(it) if isinstance(it, float) and it.is_integer() else it for it in labels.tolist())

@@ -105,6 +105,12 @@ class _Frame(NamedTuple):
 
         return np.asarray(lapack.dtrtri(self.root, lower=1)[0])
 
+    def unwhitened(self, z: Floats) -> Floats:
+        """Not by `root`, which undoes the rounded `whitening` to fewer digits."""
+        from scipy.linalg import solve_triangular
+
+        return np.asarray(solve_triangular(self.whitening, z, lower=True, check_finite=False))
+
 
 def _divided(
     terms: list[Term], rankings: list[Ranking], sample: Ints, bulk: Bulk, threads: int
@@ -120,7 +126,8 @@ def _divided(
         whitening, leverage = frame.whitening, LEVERAGE / SLACK
         division = Division(size, terms, frame.centre, whitening.ravel(), leverage, rankings, LEADERS, sample)
         found = Divided(**_native.divide(division, threads))
-        kept, z = found.kept, whitening @ (_at(terms, np.append(found.kept, old)) - frame.centre[:, None])
+        kept, centred = found.kept, _at(terms, np.append(found.kept, old)) - frame.centre[:, None]
+        z = whitening @ centred
 
         # The engine has summed over all the real episodes but the outliers. The other kept ones leave the bulk, and the
         # old stand-ins join it.
@@ -147,7 +154,9 @@ def _divided(
         return None
     variances, axes = np.linalg.eigh(products / count - np.outer(sums, sums) / count**2)
     steps = frame.root @ (axes * np.sqrt(len(terms) * variances.clip(0)))
-    stand_ins = (frame.centre + frame.root @ sums / count)[:, None] + np.hstack([steps, -steps])
+    # Whitening loses digits where terms are nearly collinear, so the mean takes as little through it as it can.
+    mean = frame.centre + (frame.unwhitened(found.sums) + centred[:, moved] @ counts) / count
+    stand_ins = mean[:, None] + np.hstack([steps, -steps])
     return kept, _shares(found, episodes), count, stand_ins
 
 

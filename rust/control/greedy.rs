@@ -153,7 +153,7 @@ impl StaleStates {
             Share { first: number * size, actions, pairs, values, changes }
         });
         let (own, work) = (shares.next(), |share| {
-            // With the few actions of most problems known to it, the compiler leaves no loop over them.
+            // Most problems have few actions, and with their number known the loops over them unroll.
             match rule.n_actions {
                 2 => self.refresh_share(GreedyRule { n_actions: 2, ..rule }, share),
                 3 => self.refresh_share(GreedyRule { n_actions: 3, ..rule }, share),

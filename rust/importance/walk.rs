@@ -158,7 +158,7 @@ fn share_a_scale(mut last: Wide, ratios: &[f64]) -> ([f64; WIDTH], usize, Wide) 
     (mantissas, len, last)
 }
 
-/// The columns that a pass reads from memory. A number that it does not read is stood in for by the reward.
+/// The columns that a pass reads from memory. The reward takes the place of any that it does not.
 pub(super) struct Upcoming {
     numbers: [*const f64; 5],
     labels: Option<[*const i32; 2]>,

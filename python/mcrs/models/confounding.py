@@ -29,7 +29,7 @@ def loss(deviations: Floats, strength: float) -> Floats:
 
 
 def _order_within(groups: Ints, numbers: Floats) -> Ints:
-    """By group, then number, then row. Sorts of keys that never tie take a fifth of the time of `lexsort`."""
+    """By group, then number, then row. Keys that never tie need no stable sort, which makes `lexsort` slow."""
     order = rows = np.arange(len(groups))
     for keys in (np.unique(numbers, return_inverse=True)[1], groups):
         order = order[np.sort(keys[order] * len(rows) + rows) % len(rows)]

@@ -186,13 +186,12 @@ impl<const HAS_MODEL: bool> Visitor for TermsVisitor<HAS_MODEL> {
     fn visit_singles<S: Simd>(&self, part: &mut TermsPart, all: Episode<S>) -> bool {
         let (Episode { len, ratios, rewards, .. }, mut sums) = (all, [f64x8::splat(all.simd, 0.0); 4]);
         for t in (0..len).step_by(WIDTH) {
-            let (weights, own) = (all.within(len, t, all.vector(ratios, t)), all.vector(rewards, t));
-            let residuals = if let Some([q, _]) = all.model { own - all.vector(q, t) } else { own };
+            let weights = all.within(len, t, all.vector(ratios, t));
             sums = [
                 sums[0] + weights,
                 sums[1] + weights * weights,
-                sums[2] + weights * own,
-                sums[3] + weights * residuals,
+                sums[2] + weights * all.vector(rewards, t),
+                sums[3] + weights * all.errors(t),
             ];
             all.upcoming.fetch(all.first_row + t);
         }
@@ -210,9 +209,9 @@ impl<const HAS_MODEL: bool> Visitor for TermsVisitor<HAS_MODEL> {
         if self.wanted[1] {
             per_decision.extend(ratios.iter().zip(rewards).map(|(weight, reward)| weight * reward));
         }
-        if let Some([q, v]) = all.model {
+        if let Some([_, v]) = all.model {
             values.extend(&v[..len]);
-            residuals.extend(rewards.iter().zip(q).map(|(reward, q)| reward - q));
+            all.push_errors(residuals);
             let own = &residuals[residuals.len() - len..];
             corrections.extend(ratios.iter().zip(own).map(|(weight, residual)| weight * residual));
         }
@@ -282,13 +281,10 @@ impl Visitor for InfluenceVisitor {
     fn visit_singles<S: Simd>(&self, influences: &mut Vec<f64>, all: Episode<S>) -> bool {
         let [(1.., later)] = &self.later[..] else { return false };
         let (inverse, mean, later) = (self.normalisers.unscaled[0], self.normalisers.means[0], later[1]);
-        let influence = |(&weight, signal): (&f64, f64)| {
-            weight * inverse * (signal - mean) - Wide { mantissa: weight, scale: 0.0 }.times(later)
-        };
-        let (weights, rewards) = (all.ratios[..all.len].iter(), all.rewards.iter().copied());
-        match all.model {
-            Some([q, _]) => influences.extend(weights.zip(rewards.zip(q).map(|(reward, q)| reward - q)).map(influence)),
-            None => influences.extend(weights.zip(rewards).map(influence)),
+        let first = influences.len();
+        all.push_errors(influences);
+        for (signal, &weight) in influences[first..].iter_mut().zip(all.ratios) {
+            *signal = weight * inverse * (*signal - mean) - Wide { mantissa: weight, scale: 0.0 }.times(later);
         }
         true
     }

@@ -60,6 +60,23 @@ impl<S: Simd> Episode<'_, S> {
         f64x8::from_slice(self.simd, &numbers[first..first + WIDTH])
     }
 
+    /// R - q for the steps from `t` on, which is the residual of a last step. It is R without a value model.
+    #[inline(always)]
+    pub fn errors(&self, t: usize) -> f64x8<S> {
+        let rewards = self.vector(self.rewards, t);
+        if let Some([q, _]) = self.model { rewards - self.vector(q, t) } else { rewards }
+    }
+
+    /// The [`errors`](Self::errors) of all the steps.
+    #[inline(always)]
+    pub fn push_errors(&self, numbers: &mut Vec<f64>) {
+        let end = numbers.len() + self.len;
+        for t in (0..self.len).step_by(WIDTH) {
+            numbers.extend_from_slice(self.errors(t).as_slice());
+        }
+        numbers.truncate(end);
+    }
+
     /// All the bits for each of the steps from `t` on that comes before `end`, and none for the others.
     #[inline(always)]
     fn before(&self, end: usize, t: usize) -> u64x8<S> {
@@ -122,11 +139,11 @@ impl<S: Simd> Episode<'_, S> {
         if may_end {
             (weights, discounts) = (self.within(t + len, t, weights), self.within(t + len, t, discounts));
         }
-        let mut residuals = rewards;
-        if let Some([q, v]) = self.model {
+        let mut residuals = self.errors(t);
+        if let Some([_, v]) = self.model {
             let onward =
                 if may_end { self.within(self.len - 1, t, self.vector(v, t + 1)) } else { self.vector(v, t + 1) };
-            residuals = rewards - self.vector(q, t) + onward * self.gamma;
+            residuals += onward * self.gamma;
         }
         Steps { t, len, may_end, scale, weights, signals: [rewards * discounts, residuals * discounts] }
     }

@@ -45,7 +45,7 @@ impl Wide {
     /// Whether weights, as mantissas, are all in range.
     #[inline(always)]
     pub(super) fn need_no_rescaling<S: Simd>(weights: f64x8<S>) -> bool {
-        (weights.simd_le(STEP) & (weights.simd_ge(1.0 / STEP) | weights.simd_eq(0.0))).all_true()
+        weights.as_slice().iter().fold(true, |all, &weight| all & is_in_range(weight))
     }
 
     /// The factor that takes a mantissa up by `steps` of scale, where that is not negative. From three

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mcrs import _native
-from mcrs.core.arguments import MAX_SIZE, first_true, shown
+from mcrs.core.arguments import first_true, shown
 from mcrs.core.labels import Labels, are_own_indices, as_labels, is_blank, order, plain, spelling
 from mcrs.core.types import DEFAULT, Array, Codes, Flags, Floats, Ints
 from mcrs.logs import arrays
-from mcrs.logs.sorting import BucketSort
+from mcrs.logs.sorting import BucketSort, unique
 
 FLAG_SPELLINGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
 LARGEST = np.finfo(float).max
@@ -313,11 +313,8 @@ def distinct_labels(column: Array) -> tuple[Array, list[Hashable]]:
     """For an extra column or a feature: each row's place among its labels, and those. Nulls are `None`."""
     if column.dtype.kind == "O":
         places, labels = ranked(column.tolist())
-    elif column.dtype.kind == "i" and column.size and column.min() >= 0 and column.max() < MAX_SIZE:
-        labels, ranks = _native.ranked(column.astype(np.int64))
-        places = ranks.astype(np.int64)
     else:
-        labels, places = np.unique(column, return_inverse=True)
+        labels, places = unique(column)
     whole = (int(it) if isinstance(it, float) and it.is_integer() else it for it in labels.tolist())
     return places, [None if is_blank(it) else it for it in whole]
 
@@ -372,5 +369,5 @@ def coded(name: str, keys: Keys, spare: int | None) -> tuple[Labels, Codes]:
             codes = is_present.cumsum(dtype=np.int32)[numbers] - np.int32(1)
             return as_labels(name, np.flatnonzero(is_present).tolist()), codes
     if distinct is None:
-        distinct, numbers = np.unique(numbers, return_inverse=True)
+        distinct, numbers = unique(numbers)
     return as_labels(name, distinct.tolist()), numbers.astype(np.int32)

@@ -5,9 +5,18 @@ import itertools
 import numpy as np
 
 from mcrs import _native
+from mcrs.core.arguments import MAX_SIZE
 from mcrs.core.types import Array
 
 BUCKET_ROWS, MAX_BUCKETS = 1 << 14, 1 << 10
+
+
+def unique(column: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each row's place among them. Whole numbers that lie close need no sort."""
+    if column.dtype.kind == "i" and column.size and column.min() >= 0 and column.max() < MAX_SIZE:
+        distinct, places = _native.ranked(np.ascontiguousarray(column, np.int64))
+        return distinct, places.astype(np.int64)
+    return np.unique(column, return_inverse=True)
 
 
 class BucketSort:

@@ -177,12 +177,12 @@ def explained(steps: int) -> Calls:
 def likeliest(count: int) -> Calls:
     """The rival plays a hundred episodes for each one wanted, and counts them."""
     it = setting("10 states, 2 actions")
-    rollout = peers.rollout(it.model, it.policy.probabilities)
+    rollout = peers.rollout(it.model, it.policy.probabilities, time_limit=3)
 
     def theirs() -> object:
-        log = logged.Log(*rollout(100 * count, 20_000 * count))
+        log = logged.Log(*rollout(100 * count, 300 * count))
         pairs = (log.state * it.model.shape[1] + log.action).tolist()
-        episodes = (tuple(pairs[first:end][:3]) for first, end in itertools.pairwise(log.offsets.tolist()))
+        episodes = (tuple(pairs[first:end]) for first, end in itertools.pairwise(log.offsets.tolist()))
         return Counter(episodes).most_common(count)
 
     return partial(mcrs.trajectories, it.mdp, it.target, behavior=it.policy, count=count, time_limit=3), theirs

@@ -29,7 +29,7 @@ def value_iteration(model: Model, gamma: float) -> np.ndarray:
 
 
 @njit
-def _rollout(episodes, room, n_actions, start, behavior, probabilities, outcomes, rng):
+def _rollout(episodes, room, limit, n_actions, start, behavior, probabilities, outcomes, rng):
     states, actions, rewards, chances = (
         np.empty(room, np.int32),
         np.empty(room, np.int32),
@@ -53,14 +53,16 @@ def _rollout(episodes, room, n_actions, start, behavior, probabilities, outcomes
                 probabilities[state, action],
             )
             code, row = uint64(outcomes[2][drawn]), row + 1
+            if limit is not None and row - offsets[episode] == limit:  # Numba drops the test where there is no limit
+                break
         offsets[episode + 1] = row
     return offsets, states[:row], actions[:row], rewards[:row], chances[:row]
 
 
-def rollout(model: Model, policy: np.ndarray):
+def rollout(model: Model, policy: np.ndarray, time_limit: int | None = None):
     """Gives a function of the episodes, and of the steps to leave room for."""
     tables = choice_table(model.start[None]), choice_table(policy), policy, outcome_table(model)
-    return lambda episodes, room: _rollout(episodes, room, model.shape[1], *tables, SEED)
+    return lambda episodes, room: _rollout(episodes, room, time_limit, model.shape[1], *tables, SEED)
 
 
 def padded_estimate(estimator: str, log: dict[str, np.ndarray], length: int, gamma: float) -> float:
